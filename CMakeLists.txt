@@ -1,0 +1,27 @@
+cmake_minimum_required(VERSION 3.25)
+project(anvil VERSION 0.1.0 LANGUAGES C
+        DESCRIPTION "Copies between AMD GPUs with their SDMA engines")
+
+option(ANVIL_BUILD_NET "Build libanvil-net, which needs libfabric" ON)
+option(ANVIL_BUILD_SIM "Build anvil-sim" ON)
+option(ANVIL_BUILD_TESTS "Build the tests and examples" ${PROJECT_IS_TOP_LEVEL})
+option(ANVIL_WERROR "Treat warnings as errors" OFF)
+set(ANVIL_SANITIZE "" CACHE STRING "Sanitizers to build with, as for -fsanitize=")
+
+list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
+include(GNUInstallDirs)
+include(AnvilCompiler)
+include(AnvilRocm)
+find_package(PkgConfig REQUIRED)
+find_package(Threads REQUIRED)
+
+add_subdirectory(src)
+add_subdirectory(bench)
+if(ANVIL_BUILD_SIM)
+  add_subdirectory(sim)
+endif()
+if(ANVIL_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(examples)
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,21 @@
+# Language level, warnings, sanitizers and output folders for every target of the project.
+
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_STANDARD_REQUIRED ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+set(CMAKE_ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+
+add_compile_definitions(_GNU_SOURCE)
+add_compile_options(-Wall -Wextra -Wshadow -Wundef -Wvla -Wformat=2 -Wwrite-strings
+                    -Wstrict-prototypes -Wmissing-prototypes -Wpointer-arith)
+if(ANVIL_WERROR)
+  add_compile_options(-Werror)
+endif()
+
+if(ANVIL_SANITIZE)
+  add_compile_options(-fsanitize=${ANVIL_SANITIZE} -fno-sanitize-recover=all
+                      -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${ANVIL_SANITIZE})
+endif()

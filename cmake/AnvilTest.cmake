@@ -1,0 +1,44 @@
+# Registers tests so that each runs on the real GPUs where there are some, else under anvil-sim.
+
+# anvil_add_command_test(NAME [NO_GPU] [ADVERSARIAL] [SLOW] COMMAND ...)
+#   NO_GPU       needs neither a GPU nor the simulator
+#   ADVERSARIAL  also runs as NAME.adversarial, on a simulated node that does all hardware may do
+#   SLOW         left out of the sanitizer runs
+# Exit status 77 is a skip.
+function(anvil_add_command_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "NO_GPU;ADVERSARIAL;SLOW" "" COMMAND)
+  if(arg_SLOW AND ANVIL_SANITIZE)
+    return()
+  endif()
+
+  set(names ${name})
+  set(sim ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/anvil-sim)
+  if(arg_NO_GPU)
+    add_test(NAME ${name} COMMAND ${arg_COMMAND})
+  else()
+    add_test(NAME ${name} COMMAND ${PROJECT_SOURCE_DIR}/scripts/on-node ${sim} ${arg_COMMAND})
+  endif()
+  if(arg_ADVERSARIAL AND ANVIL_BUILD_SIM)
+    add_test(NAME ${name}.adversarial COMMAND ${sim} --adversarial 1 -- ${arg_COMMAND})
+    list(APPEND names ${name}.adversarial)
+  endif()
+
+  # Without these options a leak or a race is printed, and the test still passes.
+  set(support ${PROJECT_SOURCE_DIR}/tests/support)
+  set(environment
+      "ASAN_OPTIONS=abort_on_error=1:protect_shadow_gap=0"
+      "LSAN_OPTIONS=suppressions=${support}/leaks.supp:print_suppressions=0"
+      "TSAN_OPTIONS=halt_on_error=1:suppressions=${support}/races.supp")
+  set_tests_properties(${names} PROPERTIES TIMEOUT 300 SKIP_RETURN_CODE 77
+                       ENVIRONMENT "${environment}")
+endfunction()
+
+# anvil_add_test(NAME [NO_GPU] [ADVERSARIAL] [SLOW] SOURCES ... [LIBRARIES ...]): a Criterion suite.
+function(anvil_add_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES")
+  add_executable(test-${name} ${arg_SOURCES})
+  set_target_properties(test-${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+  target_link_libraries(test-${name} PRIVATE ${arg_LIBRARIES} anvil_criterion)
+  anvil_add_command_test(${name} ${arg_UNPARSED_ARGUMENTS}
+                         COMMAND $<TARGET_FILE:test-${name}> --jobs 1)
+endfunction()

@@ -1,0 +1,61 @@
+/* Every wait in the library: spin while the answer may be microseconds away, then sleep. */
+#ifndef ANVIL_BASE_DEADLINE_H
+#define ANVIL_BASE_DEADLINE_H
+
+#include <sched.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <time.h>
+
+#define NS_PER_US UINT64_C(1000)
+#define NS_PER_MS UINT64_C(1000000)
+#define NS_PER_S  UINT64_C(1000000000)
+
+#define DEADLINE_SPIN_NS      (20 * NS_PER_US)
+#define DEADLINE_YIELD_NS     (500 * NS_PER_US)
+#define DEADLINE_MAX_SLEEP_NS NS_PER_MS
+
+struct deadline {
+    uint64_t timeout_ns;
+    uint64_t start_ns; /* 0 until the first pause, so a wait that is already over reads no clock */
+};
+
+static inline uint64_t monotonic_ns(void)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * NS_PER_S + (uint64_t)now.tv_nsec;
+}
+
+static inline struct deadline deadline_in(uint64_t timeout_ns)
+{
+    return (struct deadline){.timeout_ns = timeout_ns};
+}
+
+/*
+ * Call between two looks at a condition; false once the time is up. Sleeps last a sixteenth of
+ * the time waited so far, which bounds the delay that they add to about 6%.
+ */
+static inline bool deadline_pause(struct deadline *deadline)
+{
+    if (!deadline->timeout_ns)
+        return false;
+
+    uint64_t now = monotonic_ns();
+    if (!deadline->start_ns)
+        deadline->start_ns = now;
+
+    uint64_t waited = now - deadline->start_ns;
+    if (waited >= deadline->timeout_ns)
+        return false;
+    if (waited >= DEADLINE_YIELD_NS) {
+        uint64_t ns = waited / 16 < DEADLINE_MAX_SLEEP_NS ? waited / 16 : DEADLINE_MAX_SLEEP_NS;
+        nanosleep(&(struct timespec){.tv_nsec = (long)ns}, NULL);
+    } else if (waited >= DEADLINE_SPIN_NS) {
+        sched_yield();
+    }
+    return true;
+}
+
+#endif

@@ -1,0 +1,65 @@
+/* What the SDMA side needs of the topology: the driver's GPUs, and which engine suits a pair. */
+#ifndef ANVIL_TOPOLOGY_ENGINES_H
+#define ANVIL_TOPOLOGY_ENGINES_H
+
+#include <anvil/anvil.h>
+
+#include <stdbool.h>
+
+enum {
+    MAX_ENGINES = 32 /* the width of the driver's mask */
+};
+
+struct anvil_topology;
+
+/* One GPU node of KFD. Plain data; it lives as long as its topology. */
+struct gpu {
+    anvil_gpu_t id;
+    char pci[16];          /* 0000:05:00.0; partitions of one GPU differ in the function */
+    uint32_t gfx_target;   /* KFD's gfx_target_version: 90402 is gfx942 */
+    unsigned general_engines, xgmi_engines, queues_per_engine;
+    int render_minor;
+};
+
+struct link {
+    bool xgmi;
+    bool atomics;  /* 64-bit atomics cross it */
+    bool peer_dma;
+};
+
+struct engine_request {
+    const struct gpu *local;
+    const struct gpu *peer; /* NULL for host memory */
+    enum anvil_direction direction;
+    bool kernel_fed;
+    const unsigned *load; /* our queues on each of local's engines, or NULL for none */
+};
+
+struct engine_choice {
+    unsigned engine;
+    enum anvil_engine_reason reason;
+};
+
+/* Reads the live KFD tree alone: no hwloc, no NICs, no runtime. Skips nodes that it may not read. */
+int topology_load_gpus(struct anvil_topology **topology);
+void anvil_topology_free(struct anvil_topology *topology);
+
+unsigned topology_gpu_count(const struct anvil_topology *topology);
+const struct gpu *topology_gpu_at(const struct anvil_topology *topology, unsigned index);
+const struct gpu *topology_find_gpu(const struct anvil_topology *topology, anvil_gpu_t id);
+
+/* `peer` is NULL for the host. False where the driver knows no way from one to the other. */
+bool topology_link(const struct anvil_topology *topology, const struct gpu *local,
+                   const struct gpu *peer, struct link *link);
+
+/*
+ * Ranks every engine that may serve the request, best first, and returns how many there are.
+ * An engine on which `load` leaves only ROCr's slot is left out. Pure.
+ */
+unsigned rank_engines(const struct anvil_topology *topology, const struct engine_request *request,
+                      struct engine_choice ranked[MAX_ENGINES]);
+
+/* For a driver that picks the engine itself: whether what it gave may serve the request. */
+bool engine_allowed(const struct engine_request *request, unsigned engine);
+
+#endif
