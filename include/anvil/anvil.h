@@ -164,7 +164,8 @@ struct anvil_range {
     size_t bytes;
 };
 
-/* The ranges run in no set order. Adjacent and evenly spaced ones merge, however they are listed. */
+/* The ranges run in no set order. Adjacent and evenly spaced ones merge, however they are listed.
+ */
 int anvil_copy_list(struct anvil_channel *channel, const struct anvil_range *ranges, size_t count,
                     anvil_ticket_t *ticket);
 
