@@ -1,0 +1,36 @@
+/* What lets one header compile as C11, C++, HIP and CUDA. Not part of the interface. */
+#ifndef ANVIL_DETAIL_INLINE_H
+#define ANVIL_DETAIL_INLINE_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#if defined(__HIP__) || defined(__CUDACC__)
+#define ANVIL_INLINE static inline __attribute__((host, device, always_inline))
+#else
+#define ANVIL_INLINE static inline __attribute__((always_inline))
+#endif
+
+ANVIL_INLINE uint64_t anvil_min(uint64_t a, uint64_t b)
+{
+    return a < b ? a : b;
+}
+
+ANVIL_INLINE uint64_t anvil_max(uint64_t a, uint64_t b)
+{
+    return a > b ? a : b;
+}
+
+/* How many pieces of at most `piece` make up `total`. */
+ANVIL_INLINE uint64_t anvil_pieces(uint64_t total, uint64_t piece)
+{
+    return total / piece + (total % piece != 0);
+}
+
+/* Whether two spans share a byte. Neither may be empty. */
+ANVIL_INLINE bool anvil_spans_meet(uint64_t a, uint64_t a_bytes, uint64_t b, uint64_t b_bytes)
+{
+    return a - b < b_bytes || b - a < a_bytes;
+}
+
+#endif
