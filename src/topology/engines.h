@@ -15,15 +15,21 @@ struct anvil_topology;
 /* One GPU node of KFD. Plain data; it lives as long as its topology. */
 struct gpu {
     anvil_gpu_t id;
-    char pci[16];          /* 0000:05:00.0; partitions of one GPU differ in the function */
-    uint32_t gfx_target;   /* KFD's gfx_target_version: 90402 is gfx942 */
+    char pci[16];        /* 0000:05:00.0; partitions of one GPU differ in the function */
+    uint32_t gfx_target; /* KFD's gfx_target_version: 90402 is gfx942 */
     unsigned general_engines, xgmi_engines, queues_per_engine;
     int render_minor;
+    int oam_id;          /* xgmi_physical_id, or -1 */
+    int numa;            /* or -1 */
+    unsigned device;     /* the index of its device's first partition; its own if it is whole */
+    unsigned xgmi_peers; /* with those that are hidden from this process */
+    uint64_t address;    /* `pci` as a number */
+    uint16_t vendor_id, device_id;
 };
 
 struct link {
     bool xgmi;
-    bool atomics;  /* 64-bit atomics cross it */
+    bool atomics; /* 64-bit atomics cross it */
     bool peer_dma;
 };
 
@@ -40,7 +46,8 @@ struct engine_choice {
     enum anvil_engine_reason reason;
 };
 
-/* Reads the live KFD tree alone: no hwloc, no NICs, no runtime. Skips nodes that it may not read. */
+/* Reads the live KFD tree alone: no hwloc, no NICs, no runtime. Skips nodes that it may not read.
+ */
 int topology_load_gpus(struct anvil_topology **topology);
 void anvil_topology_free(struct anvil_topology *topology);
 
@@ -54,7 +61,9 @@ bool topology_link(const struct anvil_topology *topology, const struct gpu *loca
 
 /*
  * Ranks every engine that may serve the request, best first, and returns how many there are.
- * An engine on which `load` leaves only ROCr's slot is left out. Pure.
+ * An engine on which `load` leaves only ROCr's slot is left out. Pure. Engines past those that the
+ * rules choose carry ANVIL_ENGINE_NEXT_BEST. Count each new queue in `load` and rank again, and
+ * the channels to one peer spread over its mask.
  */
 unsigned rank_engines(const struct anvil_topology *topology, const struct engine_request *request,
                       struct engine_choice ranked[MAX_ENGINES]);

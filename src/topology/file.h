@@ -1,0 +1,55 @@
+/* Reading the small files and numbered folders of sysfs, or of a copy of it. */
+#ifndef ANVIL_TOPOLOGY_FILE_H
+#define ANVIL_TOPOLOGY_FILE_H
+
+#include <limits.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+enum {
+    MAX_SMALL_FILE_BYTES = 16384,
+    MAX_NUMBERED_ENTRIES = 4096,
+};
+
+struct small_file {
+    char path[PATH_MAX];
+    char text[MAX_SMALL_FILE_BYTES + 1]; /* terminated */
+};
+
+/* A line "name value" that a file may hold. */
+struct property {
+    const char *name;
+    uint64_t *value; /* left as it is when there is no such line */
+    uint64_t limit;
+    bool required;
+};
+
+struct numbers {
+    unsigned *values;
+    unsigned count;
+};
+
+__attribute__((format(printf, 2, 3))) int format_path(char path[static PATH_MAX],
+                                                      const char *format, ...);
+
+/* Reads file->path. */
+int read_small_file(struct small_file *file);
+
+/* Lines that name none of the properties are passed over. */
+int parse_properties(const struct small_file *file, const struct property *properties,
+                     size_t count);
+
+/* For a file that holds one number. */
+int parse_lone_number(const struct small_file *file, uint64_t limit, uint64_t *value);
+
+/* Decimal, or hexadecimal after 0x, with nothing but blanks around it. */
+bool parse_number(const char *text, size_t length, uint64_t limit, uint64_t *value);
+
+/* Of two unsigned ints, for qsort and bsearch. */
+int compare_numbers(const void *left, const void *right);
+
+/* The entries of a folder that are named by a number, in rising order. Free `values`. */
+int list_numbered(const char *folder, struct numbers *numbers);
+
+#endif

@@ -1,0 +1,292 @@
+#include "topology/kfd.h"
+
+#include "base/error.h"
+#include "topology/file.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define COUNT_OF(array) (sizeof(array) / sizeof *(array))
+
+enum {
+    LINK_TYPE_XGMI = 11,
+    LINK_NO_64_BIT_ATOMICS = 1 << 3,
+    LINK_NO_PEER_DMA = 1 << 4,
+    WEIGHT_WITHIN_DEVICE = 13,
+    WEIGHT_OF_XGMI_HOP = 15,
+};
+
+struct node {
+    bool is_cpu;
+    int gpu; /* its index, or NONE */
+    uint64_t unique_id;
+};
+
+struct reader {
+    struct anvil_topology *topology;
+    const char *tree;
+    bool live;
+    struct numbers numbers;
+    struct node *nodes; /* one for each of `numbers` */
+    struct small_file file;
+};
+
+/* A device cgroup, as in a container, refuses to show the GPUs that it hides. */
+static bool is_hidden(const struct reader *reader, int rc)
+{
+    return reader->live && (rc == -EPERM || rc == -EACCES);
+}
+
+static int read_node_file(struct reader *reader, unsigned node, const char *name)
+{
+    int rc = format_path(reader->file.path, "%s/nodes/%u/%s", reader->tree, node, name);
+
+    return rc ? rc : read_small_file(&reader->file);
+}
+
+/* Only a fallback needs it, so a live machine may fail to give it in any way. */
+static int read_oam_id(struct reader *reader, unsigned node, struct gpu *gpu)
+{
+    uint64_t id;
+    int rc;
+
+    if (reader->live) {
+        rc = format_path(reader->file.path, LIVE_PCI_DEVICES "/%s/xgmi_physical_id", gpu->pci);
+        if (!rc)
+            rc = read_small_file(&reader->file);
+    } else {
+        rc = read_node_file(reader, node, "xgmi_physical_id");
+    }
+    if (!rc)
+        rc = parse_lone_number(&reader->file, INT_MAX, &id);
+    gpu->oam_id = rc ? NONE : (int)id;
+    return reader->live || rc == -ENOENT ? 0 : rc;
+}
+
+static int read_gpu_id(struct reader *reader, unsigned node, struct gpu *gpu)
+{
+    uint64_t id = 0;
+    int rc = read_node_file(reader, node, "gpu_id");
+
+    if (!rc)
+        rc = parse_lone_number(&reader->file, UINT32_MAX, &id);
+    gpu->id = (anvil_gpu_t)id;
+    return !reader->live && rc == -ENOENT ? 0 : rc;
+}
+
+/* reader->file holds the node's properties. */
+static int read_gpu(struct reader *reader, unsigned number, struct node *node)
+{
+    struct anvil_topology *topology = reader->topology;
+    uint64_t location = 0, domain = 0, gfx_target = 0, vendor = 0, device = 0, minor = 0;
+    uint64_t general = 0, xgmi = 0, queues = 0;
+    const struct property properties[] = {
+        {"location_id", &location, UINT32_MAX, true},
+        {"domain", &domain, MAX_PCI_DOMAIN, false},
+        {"gfx_target_version", &gfx_target, UINT32_MAX, false},
+        {"vendor_id", &vendor, UINT16_MAX, false},
+        {"device_id", &device, UINT16_MAX, false},
+        {"drm_render_minor", &minor, INT_MAX, false},
+        {"num_sdma_engines", &general, MAX_ENGINES, false},
+        {"num_sdma_xgmi_engines", &xgmi, MAX_ENGINES, false},
+        {"num_sdma_queues_per_engine", &queues, UINT16_MAX, false},
+        {"unique_id", &node->unique_id, UINT64_MAX, false},
+    };
+    int rc = parse_properties(&reader->file, properties, COUNT_OF(properties));
+    if (rc)
+        return rc;
+    if (general + xgmi > MAX_ENGINES)
+        return fail(EINVAL, "%s: more than the limit of %d SDMA engines", reader->file.path,
+                    MAX_ENGINES);
+    if (topology->gpu_count == MAX_GPUS)
+        return fail(EFBIG, "%s: more than the limit of %d GPUs", reader->tree, MAX_GPUS);
+
+    struct gpu *gpu = &topology->gpus[topology->gpu_count];
+    *gpu = (struct gpu){
+        /* A partition's index stands in the function or, by a proposed change, in the top bits. */
+        .address = domain << 16 | (location & 0xffff) | (location >> 28 & 7),
+        .gfx_target = (uint32_t)gfx_target,
+        .general_engines = (unsigned)general,
+        .xgmi_engines = (unsigned)xgmi,
+        .queues_per_engine = (unsigned)queues,
+        .render_minor = (int)minor,
+        .vendor_id = (uint16_t)vendor,
+        .device_id = (uint16_t)device,
+        .numa = NONE,
+        .device = topology->gpu_count,
+    };
+    format_pci_address(gpu->address, gpu->pci);
+    if ((rc = read_gpu_id(reader, number, gpu)) || (rc = read_oam_id(reader, number, gpu)))
+        return rc;
+    node->gpu = (int)topology->gpu_count++;
+    return 0;
+}
+
+static int read_node(struct reader *reader, unsigned number, struct node *node)
+{
+    uint64_t simds = 0;
+    const struct property property = {"simd_count", &simds, UINT32_MAX, true};
+    int rc;
+
+    node->gpu = NONE;
+    if ((rc = read_node_file(reader, number, "properties")) ||
+        (rc = parse_properties(&reader->file, &property, 1)))
+        return rc;
+    node->is_cpu = !simds;
+    return simds ? read_gpu(reader, number, node) : 0;
+}
+
+static const struct node *find_node(const struct reader *reader, unsigned number)
+{
+    const struct numbers *numbers = &reader->numbers;
+    const unsigned *found =
+        bsearch(&number, numbers->values, numbers->count, sizeof number, compare_numbers);
+
+    return found ? &reader->nodes[found - numbers->values] : NULL;
+}
+
+/* The weight of a link between partitions of two devices is no multiple of a hop's. */
+static uint8_t xgmi_hops(uint64_t weight)
+{
+    if (weight == WEIGHT_WITHIN_DEVICE)
+        return 0;
+    if (weight && weight % WEIGHT_OF_XGMI_HOP == 0 && weight / WEIGHT_OF_XGMI_HOP <= UINT8_MAX)
+        return (uint8_t)(weight / WEIGHT_OF_XGMI_HOP);
+    return 1;
+}
+
+/* reader->file holds the link's properties. The driver computes masks for direct links only. */
+static int add_link(struct reader *reader, const struct node *from, bool direct)
+{
+    struct anvil_topology *topology = reader->topology;
+    uint64_t type = 0, number = 0, weight = 0, mask = 0, flags = 0;
+    const struct property properties[] = {
+        {"type", &type, UINT32_MAX, true},
+        {"node_to", &number, UINT32_MAX, true},
+        {"weight", &weight, UINT32_MAX, false},
+        {"recommended_sdma_engine_id_mask", &mask, UINT32_MAX, false},
+        {"flags", &flags, UINT32_MAX, false},
+    };
+    int rc = parse_properties(&reader->file, properties, COUNT_OF(properties));
+    if (rc)
+        return rc;
+
+    struct gpu *gpu = &topology->gpus[from->gpu];
+    const struct node *to = find_node(reader, (unsigned)number);
+    struct path path = {
+        .exists = true,
+        .link.xgmi = type == LINK_TYPE_XGMI,
+        .link.atomics = !(flags & LINK_NO_64_BIT_ATOMICS),
+        .link.peer_dma = !(flags & LINK_NO_PEER_DMA),
+        .hops = type == LINK_TYPE_XGMI ? xgmi_hops(weight) : 0,
+        .mask = direct ? (uint32_t)mask : 0,
+    };
+    if (to == from)
+        return 0;
+    if (path.link.xgmi && !(to && to->is_cpu))
+        path.ordinal = (uint16_t)gpu->xgmi_peers++;
+    if (!to || (!to->is_cpu && to->gpu == NONE))
+        return 0;
+
+    unsigned column = to->is_cpu ? topology->gpu_count : (unsigned)to->gpu;
+    struct path *slot = path_between(topology, (unsigned)from->gpu, column);
+    if (slot->exists)
+        return 0;
+    if (to->is_cpu && direct)
+        gpu->numa = (int)number;
+    if (!to->is_cpu && path.link.xgmi && from->unique_id && from->unique_id == to->unique_id &&
+        gpu->address >> 3 == topology->gpus[column].address >> 3)
+        path.hops = 0;
+    if (!to->is_cpu && path.link.xgmi && !path.hops && column < gpu->device)
+        gpu->device = column;
+    *slot = path;
+    return 0;
+}
+
+static int read_links(struct reader *reader, unsigned number, const struct node *node, bool direct)
+{
+    char folder[PATH_MAX];
+    struct numbers links = {0};
+    int rc = format_path(folder, "%s/nodes/%u/%s", reader->tree, number,
+                         direct ? "io_links" : "p2p_links");
+
+    if (!rc && (rc = list_numbered(folder, &links)) == -ENOENT)
+        return 0;
+    for (unsigned i = 0; !rc && i < links.count; i++) {
+        if (!(rc = format_path(reader->file.path, "%s/%u/properties", folder, links.values[i])) &&
+            !(rc = read_small_file(&reader->file)))
+            rc = add_link(reader, node, direct);
+        if (is_hidden(reader, rc))
+            rc = 0;
+    }
+    free(links.values);
+    return rc;
+}
+
+static int read_nodes(struct reader *reader)
+{
+    const struct numbers *numbers = &reader->numbers;
+    int rc;
+
+    reader->nodes = calloc(numbers->count + 1, sizeof *reader->nodes);
+    reader->topology->gpus = calloc(numbers->count + 1, sizeof(struct gpu));
+    if (!reader->nodes || !reader->topology->gpus)
+        return fail_no_memory("the driver's nodes");
+
+    for (unsigned i = 0; i < numbers->count; i++)
+        if ((rc = read_node(reader, numbers->values[i], &reader->nodes[i])) &&
+            !is_hidden(reader, rc))
+            return rc;
+    if ((rc = create_paths(reader->topology)))
+        return rc;
+    for (unsigned i = 0; i < numbers->count; i++) {
+        const struct node *node = &reader->nodes[i];
+
+        if (node->gpu != NONE && ((rc = read_links(reader, numbers->values[i], node, true)) ||
+                                  (rc = read_links(reader, numbers->values[i], node, false))))
+            return rc;
+    }
+    return 0;
+}
+
+int read_kfd_tree(struct anvil_topology *topology, const char *tree)
+{
+    struct reader *reader = calloc(1, sizeof *reader);
+    if (!reader)
+        return fail_no_memory("reading the driver's topology");
+
+    reader->topology = topology;
+    reader->tree = tree ? tree : LIVE_KFD_TREE;
+    reader->live = !tree;
+
+    int rc = format_path(reader->file.path, "%s/nodes", reader->tree);
+    if (!rc && !(rc = list_numbered(reader->file.path, &reader->numbers)))
+        rc = read_nodes(reader);
+    free(reader->numbers.values);
+    free(reader->nodes);
+    free(reader);
+    return rc;
+}
+
+int topology_load_gpus(struct anvil_topology **topology)
+{
+    struct anvil_topology *loaded = calloc(1, sizeof *loaded);
+    if (!loaded)
+        return fail_no_memory("the topology");
+
+    int rc = read_kfd_tree(loaded, NULL);
+    if (rc == -ENOENT)
+        rc = fail(ENODEV,
+                  "no AMD GPU driver was found (%s): load amdgpu, or run the program under "
+                  "anvil-sim",
+                  anvil_last_error());
+    else if (!rc && !loaded->gpu_count)
+        rc = fail(ENODEV, "the amdgpu driver shows no GPU to this process: in a container, pass "
+                          "in /dev/kfd and the GPUs' /dev/dri/renderD* devices");
+    if (rc) {
+        anvil_topology_free(loaded);
+        return rc;
+    }
+    *topology = loaded;
+    return 0;
+}
