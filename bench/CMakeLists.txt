@@ -1,0 +1,17 @@
+pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET GLOBAL jansson)
+
+# What the commands share: options, reports, patterns, clocks and the measurement of host cost.
+add_library(anvil_bench_frame STATIC
+            frame/clock.c frame/cost.c frame/must.c frame/node.c frame/options.c frame/pattern.c
+            frame/progress.c frame/report.c frame/trace.c)
+target_include_directories(anvil_bench_frame PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(anvil_bench_frame PUBLIC
+                      anvil_headers rocm::hip rocm::hsa PkgConfig::JANSSON Threads::Threads)
+
+if(TARGET anvil)
+  target_link_libraries(anvil_bench_frame PUBLIC anvil)
+  add_executable(anvil-bench
+                 main.c
+                 pairs.c)
+  target_link_libraries(anvil-bench PRIVATE anvil_bench_frame)
+endif()

@@ -1,0 +1,127 @@
+#include "frame/cost.h"
+
+#include "frame/clock.h"
+#include "frame/must.h"
+#include "frame/trace.h"
+
+#include <anvil/sim.h>
+
+#include <stdlib.h>
+
+enum {
+    WARM_UP_ROUNDS = 2,
+    TRACE_LIMIT = 400000, /* instructions of a round: a second or two */
+};
+
+#define UNKNOWN (-1.0)
+
+static void begin_round(const struct host_job *job)
+{
+    if (!job->needs_engines)
+        hold_engines();
+}
+
+static void end_round(const struct host_job *job)
+{
+    if (!job->needs_engines)
+        release_engines();
+    if (job->finish)
+        job->finish(job->state);
+}
+
+static double time_round(const struct host_job *job)
+{
+    begin_round(job);
+    uint64_t start = wall_ns();
+    for (unsigned i = 0; i < job->calls; i++)
+        job->submit(job->state);
+    uint64_t ns = wall_ns() - start;
+    end_round(job);
+    return (double)ns;
+}
+
+static void count_instructions(const struct host_job *job, struct host_cost *cost)
+{
+    double items = (double)job->calls * (double)job->items;
+    struct trace sum = {0}, call;
+    bool counted = true;
+
+    begin_round(job);
+    for (unsigned i = 0; i < job->calls; i++) {
+        if (!counted) {
+            job->submit(job->state);
+            continue;
+        }
+        counted = trace_call(job->submit, job->state, TRACE_LIMIT - sum.instructions, &call);
+        sum.instructions += call.instructions;
+        sum.system_calls += call.system_calls;
+        sum.allocations += call.allocations;
+    }
+    end_round(job);
+
+    if (counted) {
+        cost->instructions = (double)sum.instructions / items;
+        cost->system_calls = (double)sum.system_calls / items;
+        cost->allocations = (double)sum.allocations / items;
+    }
+}
+
+static void count_packets(const struct host_job *job, struct host_cost *cost)
+{
+    struct anvil_sim_counters before, after;
+
+    anvil_sim_read_counters(&before);
+    time_round(job);
+    anvil_sim_read_counters(&after);
+    cost->packets = (double)(after.packets - before.packets) / job->calls;
+    cost->aql_packets = (double)(after.aql_packets - before.aql_packets) / job->calls;
+}
+
+struct host_cost measure_host_cost(const struct host_job *given, unsigned rounds)
+{
+    struct host_cost cost = {UNKNOWN, UNKNOWN, UNKNOWN, UNKNOWN, UNKNOWN, UNKNOWN, UNKNOWN};
+    struct host_job job = *given;
+    double *samples = must_alloc(rounds, sizeof *samples);
+
+    job.calls += !job.calls;
+    job.items += !job.items;
+    for (unsigned i = 0; i < WARM_UP_ROUNDS; i++)
+        time_round(&job);
+    for (unsigned i = 0; i < rounds; i++)
+        samples[i] = time_round(&job);
+    cost.ns = percentile(samples, rounds, 50) / job.calls / (double)job.items;
+    free(samples);
+
+    /* A call that waits would have its spinning counted. */
+    if (!job.needs_engines)
+        count_instructions(&job, &cost);
+    if (anvil_sim_present())
+        count_packets(&job, &cost);
+    return cost;
+}
+
+static void set_if_known(json_t *row, const char *key, double figure)
+{
+    if (figure >= 0)
+        json_object_set_new(row, key, json_real(figure));
+}
+
+void report_host_cost(json_t *row, const struct host_cost *cost)
+{
+    set_if_known(row, "ns", cost->ns);
+    set_if_known(row, "instructions", cost->instructions);
+    set_if_known(row, "system_calls", cost->system_calls);
+    set_if_known(row, "allocations", cost->allocations);
+    set_if_known(row, "packets", cost->packets);
+    set_if_known(row, "doorbells", cost->doorbells);
+    set_if_known(row, "aql_packets", cost->aql_packets);
+}
+
+void note_host_cost(struct report *report)
+{
+    report_note(report, "Times are measured medians; instructions are the calling thread's, "
+                        "counted by single steps.");
+    if (anvil_sim_present())
+        report_note(report, "Simulated doorbells are plain memory: a real one's cost is missing "
+                            "from every row.");
+}

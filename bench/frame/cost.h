@@ -1,0 +1,40 @@
+/* What a call costs the host thread that makes it. */
+#ifndef ANVIL_BENCH_COST_H
+#define ANVIL_BENCH_COST_H
+
+#include "frame/report.h"
+
+/* A round is `calls` calls of `submit`, which are measured, and then `finish`, which is not. */
+struct host_job {
+    void *state;
+    void (*submit)(void *state);
+    void (*finish)(void *state); /* waits for the round's work; may be NULL */
+    unsigned calls;              /* 0 means 1 */
+    size_t items;                /* in one call, such as ranges: figures are for each; 0 means 1 */
+    bool needs_engines; /* `submit` waits for them, or overfills a ring: they are not held */
+};
+
+/* For one item. A figure that could not be had is negative. */
+struct host_cost {
+    double ns; /* the median round's */
+    double instructions, system_calls, allocations;
+    double packets, doorbells; /* of SDMA queues, for one call; the simulator counts them */
+    double aql_packets;        /* of compute queues, likewise */
+};
+
+/* Warms up, times `rounds` rounds, and counts in one more. */
+struct host_cost measure_host_cost(const struct host_job *job, unsigned rounds);
+
+#define COLUMNS_HOST_COST                                                                          \
+    {"ns", "ns", .decimals = 1}, {"instructions", "instructions", .decimals = 1},                  \
+        {"system_calls", "syscalls", .decimals = 1}, {"allocations", "mallocs", .decimals = 1},    \
+        {"packets", "packets", .decimals = 1}, {"doorbells", "doorbells", .decimals = 1},          \
+        {"aql_packets", "AQL", .decimals = 1}
+
+/* Sets a row's COLUMNS_HOST_COST. */
+void report_host_cost(json_t *row, const struct host_cost *cost);
+
+/* Says how the figures were had, and what they lack under the simulator. */
+void note_host_cost(struct report *report);
+
+#endif

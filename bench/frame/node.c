@@ -1,0 +1,59 @@
+#include "frame/node.h"
+
+#include "frame/must.h"
+
+#include <hip/hip_runtime_api.h>
+
+void node_open(struct node *node, const struct common_options *options, unsigned least)
+{
+    int visible;
+
+    must(anvil_open(NULL, &node->context));
+    must_hip(hipGetDeviceCount(&visible));
+    node->count = options->device_count;
+    if (!node->count)
+        node->count = visible < MAX_GPUS ? (unsigned)visible : MAX_GPUS;
+    if (node->count < least)
+        die("this needs %u GPUs, and has %u", least, node->count);
+
+    for (unsigned i = 0; i < node->count; i++) {
+        struct node_gpu *gpu = &node->gpus[i];
+
+        gpu->device = options->device_count ? options->devices[i] : (int)i;
+        must(anvil_gpu_from_hip(node->context, gpu->device, &gpu->id));
+    }
+}
+
+void node_close(struct node *node)
+{
+    must(anvil_close(node->context));
+}
+
+void *gpu_alloc(int device, size_t bytes)
+{
+    void *memory;
+
+    must_hip(hipSetDevice(device));
+    hipError_t status = hipMalloc(&memory, bytes);
+    if (status != hipSuccess)
+        die("cannot allocate %s on GPU %d: %s", size_text(bytes).text, device,
+            hipGetErrorString(status));
+    return memory;
+}
+
+void gpu_free(void *memory)
+{
+    must_hip(hipFree(memory));
+}
+
+void gpu_reach(int device, int peer)
+{
+    if (device == peer)
+        return;
+    must_hip(hipSetDevice(device));
+
+    hipError_t status = hipDeviceEnablePeerAccess(peer, 0);
+    if (status != hipSuccess && status != hipErrorPeerAccessAlreadyEnabled)
+        die("GPU %d cannot reach GPU %d: %s", device, peer, hipGetErrorString(status));
+    (void)hipGetLastError();
+}

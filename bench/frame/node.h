@@ -1,0 +1,31 @@
+/* The GPUs that a command runs on, and their memory. */
+#ifndef ANVIL_BENCH_NODE_H
+#define ANVIL_BENCH_NODE_H
+
+#include "frame/options.h"
+
+#include <anvil/anvil.h>
+
+struct node_gpu {
+    int device; /* HIP's number, which results show */
+    anvil_gpu_t id;
+};
+
+struct node {
+    struct anvil_context *context;
+    unsigned count;
+    struct node_gpu gpus[MAX_GPUS];
+};
+
+/* Opens a context on the GPUs that --gpus chose, and exits if they are fewer than `least`. */
+void node_open(struct node *node, const struct common_options *options, unsigned least);
+void node_close(struct node *node);
+
+/* hipMalloc and hipFree. The device becomes HIP's current one. */
+void *gpu_alloc(int device, size_t bytes);
+void gpu_free(void *memory);
+
+/* Maps the peer's memory on the device, as anvil_connect does: for baselines. */
+void gpu_reach(int device, int peer);
+
+#endif
