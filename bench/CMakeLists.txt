@@ -12,6 +12,9 @@ if(TARGET anvil)
   target_link_libraries(anvil_bench_frame PUBLIC anvil)
   add_executable(anvil-bench
                  main.c
-                 pairs.c)
-  target_link_libraries(anvil-bench PRIVATE anvil_bench_frame)
+                 all.c latency.c pairs.c sweep.c
+                 list.c submit.c threads.c
+                 workload/bare_ring.c workload/copier.c workload/flow.c workload/layout.c
+                 workload/transfer.c)
+  target_link_libraries(anvil-bench PRIVATE anvil_bench_frame rocm::hsakmt)
 endif()

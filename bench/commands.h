@@ -3,5 +3,11 @@
 #define ANVIL_BENCH_COMMANDS_H
 
 int pairs_main(int argc, char **argv);
+int sweep_main(int argc, char **argv);
+int latency_main(int argc, char **argv);
+int all_main(int argc, char **argv);
+int submit_main(int argc, char **argv);
+int list_main(int argc, char **argv);
+int threads_main(int argc, char **argv);
 
 #endif

@@ -12,6 +12,12 @@ static const struct command {
     const char *summary;
 } commands[] = {
     {"pairs", pairs_main, "Engine and bandwidth of each pair of GPUs (the default)"},
+    {"sweep", sweep_main, "Bandwidth by size"},
+    {"latency", latency_main, "The time of one small copy: p50 and p99"},
+    {"all", all_main, "Every pair at once, one way and both ways"},
+    {"submit", submit_main, "Host cost of one copy"},
+    {"list", list_main, "Host cost and packets of lists of ranges"},
+    {"threads", threads_main, "The rate of threads that share a channel"},
 };
 
 enum {

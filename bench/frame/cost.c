@@ -10,7 +10,11 @@
 
 enum {
     WARM_UP_ROUNDS = 2,
-    TRACE_LIMIT = 400000, /* instructions of a round: a second or two */
+
+    /* A single step takes some microseconds. */
+    ENOUGH_INSTRUCTIONS = 30000, /* the rest of the round's calls go uncounted */
+    MAX_CALL_INSTRUCTIONS = 400000,
+    MAX_COUNTED_NS = 200000, /* a slower call would pass that limit */
 };
 
 #define UNKNOWN (-1.0)
@@ -42,23 +46,22 @@ static double time_round(const struct host_job *job)
 
 static void count_instructions(const struct host_job *job, struct host_cost *cost)
 {
-    double items = (double)job->calls * (double)job->items;
     struct trace sum = {0}, call;
+    unsigned calls = 0;
     bool counted = true;
 
     begin_round(job);
-    for (unsigned i = 0; i < job->calls; i++) {
-        if (!counted) {
-            job->submit(job->state);
-            continue;
-        }
-        counted = trace_call(job->submit, job->state, TRACE_LIMIT - sum.instructions, &call);
+    for (; counted && calls < job->calls && sum.instructions < ENOUGH_INSTRUCTIONS; calls++) {
+        counted = trace_call(job->submit, job->state, MAX_CALL_INSTRUCTIONS, &call);
         sum.instructions += call.instructions;
         sum.system_calls += call.system_calls;
         sum.allocations += call.allocations;
     }
+    for (unsigned i = calls; i < job->calls; i++)
+        job->submit(job->state);
     end_round(job);
 
+    double items = (double)calls * (double)job->items;
     if (counted) {
         cost->instructions = (double)sum.instructions / items;
         cost->system_calls = (double)sum.system_calls / items;
@@ -93,7 +96,7 @@ struct host_cost measure_host_cost(const struct host_job *given, unsigned rounds
     free(samples);
 
     /* A call that waits would have its spinning counted. */
-    if (!job.needs_engines)
+    if (!job.needs_engines && cost.ns * (double)job.items < MAX_COUNTED_NS)
         count_instructions(&job, &cost);
     if (anvil_sim_present())
         count_packets(&job, &cost);
@@ -117,10 +120,21 @@ void report_host_cost(json_t *row, const struct host_cost *cost)
     set_if_known(row, "aql_packets", cost->aql_packets);
 }
 
+void report_versus_anvil(json_t *row, double ns, double anvil_ns)
+{
+    if (anvil_ns > 0)
+        set_if_known(row, "versus_anvil", ns / anvil_ns);
+}
+
 void note_host_cost(struct report *report)
 {
     report_note(report, "Times are measured medians; instructions are the calling thread's, "
                         "counted by single steps.");
+    note_missing_doorbell(report);
+}
+
+void note_missing_doorbell(struct report *report)
+{
     if (anvil_sim_present())
         report_note(report, "Simulated doorbells are plain memory: a real one's cost is missing "
                             "from every row.");

@@ -34,7 +34,13 @@ struct host_cost measure_host_cost(const struct host_job *job, unsigned rounds);
 /* Sets a row's COLUMNS_HOST_COST. */
 void report_host_cost(json_t *row, const struct host_cost *cost);
 
+#define COLUMN_VERSUS_ANVIL {"versus_anvil", "x anvil", .decimals = 1}
+
+/* Sets that column to a time as a multiple of anvil's, unless anvil's is 0: not measured. */
+void report_versus_anvil(json_t *row, double ns, double anvil_ns);
+
 /* Says how the figures were had, and what they lack under the simulator. */
 void note_host_cost(struct report *report);
+void note_missing_doorbell(struct report *report);
 
 #endif

@@ -29,6 +29,11 @@ void node_close(struct node *node)
     must(anvil_close(node->context));
 }
 
+struct gpu_pair node_first_pair(const struct node *node)
+{
+    return (struct gpu_pair){node->gpus[0], node->gpus[node->count > 1]};
+}
+
 void *gpu_alloc(int device, size_t bytes)
 {
     void *memory;

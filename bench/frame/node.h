@@ -11,6 +11,10 @@ struct node_gpu {
     anvil_gpu_t id;
 };
 
+struct gpu_pair {
+    struct node_gpu from, to;
+};
+
 struct node {
     struct anvil_context *context;
     unsigned count;
@@ -20,6 +24,9 @@ struct node {
 /* Opens a context on the GPUs that --gpus chose, and exits if they are fewer than `least`. */
 void node_open(struct node *node, const struct common_options *options, unsigned least);
 void node_close(struct node *node);
+
+/* From the first GPU to the second, or to itself if it is alone. */
+struct gpu_pair node_first_pair(const struct node *node);
 
 /* hipMalloc and hipFree. The device becomes HIP's current one. */
 void *gpu_alloc(int device, size_t bytes);

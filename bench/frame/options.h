@@ -6,7 +6,8 @@
 #include <stddef.h>
 
 enum {
-    MAX_GPUS = 64 /* eight MI300X in eight partitions each */
+    MAX_GPUS = 64, /* eight MI300X in eight partitions each */
+    MAX_SAMPLES = 1000000,
 };
 
 enum format {
@@ -39,6 +40,11 @@ unsigned parse_choice(const struct argp_state *state, const char *text, const ch
 
 /* A bit for each of `names` in a list parted by commas. "all" sets every one. */
 unsigned parse_choices(const struct argp_state *state, const char *text, const char *const names[]);
+
+/* Walks what parse_choices gave. */
+#define FOR_EACH_BIT(index, mask)                                                                  \
+    for (unsigned index = 0; (mask) >> (index); (index)++)                                         \
+        if ((mask) >> (index) & 1)
 
 struct size_text {
     char text[24];

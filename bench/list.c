@@ -1,0 +1,176 @@
+#include "commands.h"
+
+#include "frame/must.h"
+#include "frame/progress.h"
+#include "workload/copier.h"
+#include "workload/layout.h"
+
+enum {
+    MAX_RANGES = 1 << 21,
+    MAX_BASELINE_RANGES = 1024, /* what their rings hold while engines are held */
+    RING_BYTES_A_RANGE = 64,    /* a list of up to half the ring has one doorbell */
+    DEFAULT_BLOCK_BYTES = 4096,
+    DEFAULT_TOTAL_BYTES = 64 << 20,
+    DEFAULT_ROUNDS = 21,
+    FEW_ROUNDS = 3,
+};
+
+struct list_options {
+    unsigned ranges, shapes, libraries, rounds;
+    size_t block_bytes;
+};
+
+struct list_job {
+    struct copier copier; /* first, for copier_wait */
+    const struct anvil_pages *pages;
+};
+
+static void copy_list(void *state)
+{
+    struct copier *copier = state;
+
+    must(anvil_copy_list(copier->channels[0], copier->ranges, copier->count, copier->tickets));
+}
+
+static void copy_pages(void *state)
+{
+    struct list_job *job = state;
+
+    must(anvil_copy_pages(job->copier.channels[0], job->pages, job->copier.tickets));
+}
+
+/* Time and instructions for one range; packets and doorbells for all `count`. */
+static struct host_cost measure_library(const struct node *node, const struct layout *layout,
+                                        enum shape shape, enum library library, size_t count,
+                                        unsigned rounds)
+{
+    const struct copier_options options = {library, layout->gpus.from, layout->gpus.to,
+                                           .ring_bytes =
+                                               ring_bytes_for(count * RING_BYTES_A_RANGE)};
+    struct list_job list = {.pages = &layout->pages};
+
+    copier_open(&list.copier, node, &options, layout->ranges, count);
+    struct host_job job = copier_job(&list.copier);
+    if (library == LIBRARY_ANVIL)
+        job = (struct host_job){&list, shape == SHAPE_PAGED ? copy_pages : copy_list, copier_wait,
+                                .calls = 1, .items = count};
+
+    struct host_cost cost = measure_host_cost(&job, rounds);
+    cost.packets *= job.calls;
+    cost.doorbells *= job.calls;
+    cost.aql_packets *= job.calls;
+    copier_close(&list.copier);
+    return cost;
+}
+
+static void measure_shape(struct report *report, const struct node *node,
+                          const struct list_options *options, enum shape shape)
+{
+    struct layout layout;
+    double anvil_ns = 0;
+
+    layout_open(&layout, node_first_pair(node), shape, options->ranges, options->block_bytes);
+    FOR_EACH_BIT(library, options->libraries) {
+        size_t count = options->ranges;
+
+        if (library != LIBRARY_ANVIL && count > MAX_BASELINE_RANGES)
+            count = MAX_BASELINE_RANGES;
+        progress_step("%s: %s", library_names[library], shape_names[shape]);
+        struct host_cost cost =
+            measure_library(node, &layout, shape, library, count, options->rounds);
+        if (library == LIBRARY_ANVIL)
+            anvil_ns = cost.ns;
+
+        json_t *row =
+            report_row(report, "{ss ss sI sI sb}", "shape", shape_names[shape], "library",
+                       library_names[library], "ranges", (json_int_t)count, "bytes",
+                       (json_int_t)options->block_bytes, "verified", layout_verify(&layout, count));
+        report_host_cost(row, &cost);
+        report_versus_anvil(row, cost.ns, anvil_ns);
+    }
+    layout_close(&layout);
+}
+
+static void pick_defaults(struct list_options *options)
+{
+    if (!options->rounds)
+        options->rounds = options->ranges > 16 * MAX_BASELINE_RANGES ? FEW_ROUNDS : DEFAULT_ROUNDS;
+    if (!options->block_bytes) {
+        options->block_bytes = DEFAULT_BLOCK_BYTES;
+        while (options->block_bytes * options->ranges > DEFAULT_TOTAL_BYTES)
+            options->block_bytes /= 2;
+    }
+}
+
+static error_t parse_option(int key, char *text, struct argp_state *state)
+{
+    struct list_options *options = state->input;
+
+    switch (key) {
+    case 'r':
+        options->ranges = parse_count(state, text, 1, MAX_RANGES);
+        return 0;
+    case 's':
+        options->block_bytes = parse_size(state, text);
+        return 0;
+    case 'S':
+        options->shapes = parse_choices(state, text, shape_names);
+        return 0;
+    case 'l':
+        options->libraries = parse_choices(state, text, library_names);
+        return 0;
+    case 'n':
+        options->rounds = parse_count(state, text, 1, MAX_SAMPLES);
+        return 0;
+    case ARGP_KEY_END:
+        pick_defaults(options);
+        return 0;
+    default:
+        return ARGP_ERR_UNKNOWN;
+    }
+}
+
+int list_main(int argc, char **argv)
+{
+    static const struct argp_option own[] = {
+        {"ranges", 'r', "N", 0, "Ranges in the list (1024)", 0},
+        {"size", 's', "BYTES", 0, "The size of a range (4K, or less to keep a list to 64M)", 0},
+        {"shape", 'S', "LIST", 0, "Any of sorted,shuffled,adjacent,spaced,paged (all)", 0},
+        {"library", 'l', "LIST", 0, "Any of anvil,rocr,hip (all)", 0},
+        {"samples", 'n', "N", 0, "Timed rounds (21, or 3 of a long list)", 0},
+        {0},
+    };
+    static const struct argp argp = {
+        own,
+        parse_option,
+        .doc = "Measure what it costs the host to start a list of copies from the first GPU to the "
+               "second. ROCr and HIP take one call for each range, and are given the first 1024.",
+    };
+    static const struct column columns[] = {
+        {.key = "shape", .heading = "shape"},
+        {.key = "library", .heading = "library"},
+        {.key = "ranges", .heading = "ranges"},
+        {.key = "bytes"},
+        COLUMNS_HOST_COST,
+        COLUMN_VERSUS_ANVIL,
+        COLUMN_VERIFIED,
+        {0},
+    };
+    struct list_options options = {1024, (1 << SHAPE_COUNT) - 1, .libraries = ALL_LIBRARIES};
+    struct common_options common;
+    struct node node;
+
+    parse_command(&argp, argc, argv, &options, &common);
+    node_open(&node, &common, 1);
+
+    struct report report = report_begin(common.format, columns, "Host cost of lists of %s ranges",
+                                        size_text(options.block_bytes).text);
+    progress_begin((size_t)__builtin_popcount(options.shapes) *
+                   (size_t)__builtin_popcount(options.libraries));
+    FOR_EACH_BIT(shape, options.shapes)
+        measure_shape(&report, &node, &options, shape);
+    report_note(&report, "Packets and doorbells are the whole list's; the rest is for one range.");
+    note_host_cost(&report);
+    node_close(&node);
+    return report_end(&report);
+}
