@@ -18,6 +18,7 @@
 struct deadline {
     uint64_t timeout_ns;
     uint64_t start_ns; /* 0 until the first pause, so a wait that is already over reads no clock */
+    uint64_t waited_ns;
 };
 
 static inline uint64_t monotonic_ns(void)
@@ -28,9 +29,33 @@ static inline uint64_t monotonic_ns(void)
     return (uint64_t)now.tv_sec * NS_PER_S + (uint64_t)now.tv_nsec;
 }
 
+/* For the timed calls of pthreads. */
+static inline struct timespec wall_time_in(uint64_t ns)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_REALTIME, &now);
+    uint64_t fraction = (uint64_t)now.tv_nsec + ns % NS_PER_S;
+    return (struct timespec){.tv_sec = now.tv_sec + (time_t)(ns / NS_PER_S + fraction / NS_PER_S),
+                             .tv_nsec = (long)(fraction % NS_PER_S)};
+}
+
 static inline struct deadline deadline_in(uint64_t timeout_ns)
 {
     return (struct deadline){.timeout_ns = timeout_ns};
+}
+
+/* Whether any time is left. The first call starts the clock. */
+static inline bool deadline_left(struct deadline *deadline)
+{
+    if (!deadline->timeout_ns)
+        return false;
+
+    uint64_t now = monotonic_ns();
+    if (!deadline->start_ns)
+        deadline->start_ns = now;
+    deadline->waited_ns = now - deadline->start_ns;
+    return deadline->waited_ns < deadline->timeout_ns;
 }
 
 /*
@@ -39,16 +64,10 @@ static inline struct deadline deadline_in(uint64_t timeout_ns)
  */
 static inline bool deadline_pause(struct deadline *deadline)
 {
-    if (!deadline->timeout_ns)
+    if (!deadline_left(deadline))
         return false;
 
-    uint64_t now = monotonic_ns();
-    if (!deadline->start_ns)
-        deadline->start_ns = now;
-
-    uint64_t waited = now - deadline->start_ns;
-    if (waited >= deadline->timeout_ns)
-        return false;
+    uint64_t waited = deadline->waited_ns;
     if (waited >= DEADLINE_YIELD_NS) {
         uint64_t ns = waited / 16 < DEADLINE_MAX_SLEEP_NS ? waited / 16 : DEADLINE_MAX_SLEEP_NS;
         nanosleep(&(struct timespec){.tv_nsec = (long)ns}, NULL);

@@ -1,0 +1,92 @@
+/* Counters, and the host's wait on one. */
+#include "base/deadline.h"
+#include "sdma/driver.h"
+#include "sdma/holding.h"
+#include "sdma/remote.h"
+#include "sdma/runtime.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+enum {
+    MAX_COUNTERS = 1 << 27
+};
+
+static int free_uncached(const struct holding *holding)
+{
+    return runtime_free(holding->device, holding->base, holding->context->options.timeout_ns);
+}
+
+static int free_plain(const struct holding *holding)
+{
+    free(holding->base);
+    return 0;
+}
+
+static int allocate(struct anvil_context *context, anvil_gpu_t where, size_t count,
+                    struct holding *holding)
+{
+    const struct gpu *gpu;
+    int rc;
+
+    if (where == ANVIL_HOST && context->options.host_only) {
+        holding->undo = free_plain;
+        holding->base = calloc(count, sizeof(uint64_t));
+        return holding->base ? 0 : fail_no_memory("counters");
+    }
+    if (where != ANVIL_HOST && ((rc = context_find_gpu(context, where, &gpu)) ||
+                                (rc = runtime_device_of_gpu(gpu, &holding->device)) ||
+                                (rc = driver_require_large_bar(gpu, "a counter there"))))
+        return rc;
+    holding->undo = free_uncached;
+    return runtime_allocate_uncached(holding->device, count * sizeof(uint64_t), &holding->base);
+}
+
+int anvil_counter_create(struct anvil_context *context, anvil_gpu_t where, size_t count,
+                         uint64_t **counters)
+{
+    struct holding holding = {.device = NO_DEVICE};
+    int rc;
+
+    if (!counters)
+        return fail_null("counters");
+    *counters = NULL;
+    if (!count || count > MAX_COUNTERS)
+        return fail(EINVAL, "ask for 1 to %d counters, not %zu", MAX_COUNTERS, count);
+    if ((rc = context_check(context)) || (rc = allocate(context, where, count, &holding)))
+        return rc;
+    holding.address = holding.base;
+    if (!(rc = holding_add(context, holding)))
+        *counters = holding.address;
+    return rc;
+}
+
+int anvil_counter_destroy(struct anvil_context *context, uint64_t *counters)
+{
+    return holding_remove(context, counters, false);
+}
+
+int anvil_counter_wait(struct anvil_context *context, const uint64_t *counter, uint64_t target,
+                       uint64_t timeout_ns)
+{
+    struct deadline deadline = deadline_in(timeout_ns);
+    int rc = context_check(context);
+
+    if (rc)
+        return rc;
+    if (!counter || (uintptr_t)counter % sizeof *counter)
+        return fail(EINVAL, "the counter %p is NULL or not 8-byte aligned", (const void *)counter);
+    for (bool expired = false;;) {
+        /* Acquire: pairs with the engine's add, which follows the data. */
+        uint64_t value = __atomic_load_n(counter, __ATOMIC_ACQUIRE);
+
+        if (value >= target)
+            return 0;
+        if (expired)
+            return fail(ETIMEDOUT,
+                        "timed out with the counter %p at %" PRIu64 " of %" PRIu64
+                        ": anvil_channel_dump shows where its sender's channel is",
+                        (const void *)counter, value, target);
+        expired = remote_progress(context) ? !deadline_left(&deadline) : !deadline_pause(&deadline);
+    }
+}

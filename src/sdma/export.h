@@ -1,0 +1,21 @@
+/* The memory that a context has exported. */
+#ifndef ANVIL_SDMA_EXPORT_H
+#define ANVIL_SDMA_EXPORT_H
+
+#include "sdma/context.h"
+#include "sdma/handle.h"
+
+struct exported {
+    struct export_name name;
+    char *address; /* NULL in a free slot */
+    size_t bytes;
+    anvil_gpu_t gpu; /* ANVIL_HOST for host memory */
+};
+
+/* -ESTALE unless the context has an export of that name, secret and all. */
+int exports_find(struct anvil_context *context, const struct export_name *name,
+                 struct exported *exported);
+
+void exports_close(struct anvil_context *context);
+
+#endif

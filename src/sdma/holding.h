@@ -1,0 +1,23 @@
+/* Memory that a context has handed out, and takes back by its address: counters and imports. */
+#ifndef ANVIL_SDMA_HOLDING_H
+#define ANVIL_SDMA_HOLDING_H
+
+#include "sdma/context.h"
+
+struct holding {
+    void *address; /* the caller's */
+    bool imported;
+    void *base; /* of the allocation or mapping */
+    int device;
+    int (*undo)(const struct holding *holding); /* NULL if there is nothing to undo */
+
+    struct anvil_context *context;
+    struct resource resource;
+    unsigned uses; /* the process's own memory may be imported more than once */
+};
+
+/* Keeps a copy of the holding; on failure, undoes it. */
+int holding_add(struct anvil_context *context, struct holding holding);
+int holding_remove(struct anvil_context *context, void *address, bool imported);
+
+#endif

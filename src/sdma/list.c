@@ -1,0 +1,302 @@
+/* Lists of ranges and of pages, as few packets as their shape allows. */
+#include "sdma/check.h"
+#include "sdma/ranges.h"
+#include "sdma/script.h"
+
+#include <anvil/detail/tiling.h>
+
+#include <stdlib.h>
+
+enum {
+    MAX_RANGES = 1 << 26,
+    MOST_ON_STACK = 32,
+    FEWEST_ROWS = 3, /* any two ranges of one size are evenly spaced; finding more is no accident */
+};
+
+/* Every range is repeated in each layer. */
+struct layers {
+    size_t count, dst_stride, src_stride;
+};
+
+static uintptr_t dst_step(const struct anvil_range *range)
+{
+    return (uintptr_t)range[1].dst - (uintptr_t)range[0].dst;
+}
+
+static uintptr_t src_step(const struct anvil_range *range)
+{
+    return (uintptr_t)range[1].src - (uintptr_t)range[0].src;
+}
+
+static bool keeps_step(const struct anvil_range *first, const struct anvil_range *range)
+{
+    return dst_step(range) == dst_step(first) && src_step(range) == src_step(first) &&
+           range[1].bytes == first->bytes;
+}
+
+/* How many ranges from `first` on are the rows of one box. */
+static inline size_t count_rows(const struct anvil_range *first, const struct anvil_range *end)
+{
+    size_t rows = FEWEST_ROWS;
+
+    if (end - first < FEWEST_ROWS || !keeps_step(first, first + 1) ||
+        first[1].bytes != first->bytes || (intptr_t)dst_step(first) < (intptr_t)first->bytes ||
+        src_step(first) < first->bytes)
+        return 1;
+    while (first + rows < end && keeps_step(first, first + rows - 1))
+        rows++;
+    return rows;
+}
+
+static int encode_rows(struct script *script, const struct anvil_range *first, size_t rows,
+                       const struct layers *layers)
+{
+    return script_encode_box(script, &(struct anvil_box){
+                                         .dst = first->dst,
+                                         .src = first->src,
+                                         .width = first->bytes,
+                                         .height = rows,
+                                         .depth = layers->count,
+                                         .dst_pitch = rows > 1 ? dst_step(first) : 0,
+                                         .src_pitch = rows > 1 ? src_step(first) : 0,
+                                         .dst_slice = layers->dst_stride,
+                                         .src_slice = layers->src_stride,
+                                     });
+}
+
+/* Encodes the ranges that are one linear packet each, and returns the first that is not. */
+static const struct anvil_range *
+encode_loose(struct script *script, const struct anvil_range *range, const struct anvil_range *end)
+{
+    uint32_t *out = script_end(script);
+
+    for (; range < end && range->bytes <= ANVIL_MAX_COPY_BYTES && count_rows(range, end) == 1;
+         range++)
+        out = anvil_encode_copy(out, (uintptr_t)range->dst, (uintptr_t)range->src, range->bytes);
+    script_advance(script, out);
+    return range;
+}
+
+static int encode_tidy(struct script *script, const struct anvil_range *range, size_t count,
+                       const struct layers *layers)
+{
+    for (const struct anvil_range *end = range + count; range < end;) {
+        size_t rows = count_rows(range, end);
+        int rc;
+
+        if (rows > 1 || layers->count > 1 || range->bytes > ANVIL_MAX_COPY_BYTES) {
+            rc = encode_rows(script, range, rows, layers);
+            range += rows;
+        } else if (!(rc = script_reserve(script, (size_t)(end - range) * ANVIL_COPY_DWORDS))) {
+            range = encode_loose(script, range, end);
+        }
+        if (rc)
+            return rc;
+    }
+    return 0;
+}
+
+/* Room for tidy_ranges, which short lists take from the stack. */
+struct workspace {
+    struct anvil_range *ranges;
+    struct anvil_range on_stack[2 * MOST_ON_STACK];
+};
+
+static int workspace_init(struct workspace *work, size_t count)
+{
+    work->ranges =
+        count <= MOST_ON_STACK ? work->on_stack : malloc(2 * count * sizeof *work->ranges);
+    return work->ranges ? 0 : fail_no_memory("sorting a list");
+}
+
+static void workspace_free(struct workspace *work)
+{
+    if (work->ranges != work->on_stack)
+        free(work->ranges);
+}
+
+static int check_count(const void *items, size_t count, const char *what)
+{
+    if (!items)
+        return fail(EINVAL, "the list of %s is NULL", what);
+    if (count > MAX_RANGES)
+        return fail(E2BIG, "a list holds at most %d %s, not %zu: submit it in parts", MAX_RANGES,
+                    what, count);
+    return 0;
+}
+
+struct survey {
+    struct footprint touched;
+    bool tidy;  /* tidy_ranges would change nothing */
+    bool plain; /* no range can be NULL, wild or overlapping, so none needs a closer look */
+};
+
+static struct survey survey(const struct anvil_range *ranges, size_t count)
+{
+    struct footprint touched = NO_FOOTPRINT;
+    struct anvil_range previous = {0};
+    uint64_t bits = 0;
+    bool tidy = true;
+
+    for (const struct anvil_range *range = ranges; range < ranges + count; range++) {
+        if (!range->bytes) {
+            tidy = false;
+            continue;
+        }
+        if ((uintptr_t)range->src <= touched.reads.end &&
+            ((uintptr_t)range->src < (uintptr_t)previous.src || range_follows(&previous, range)))
+            tidy = false;
+        touched =
+            footprint_around(touched, footprint_of_copy(range->dst, range->src, range->bytes));
+        bits |= (uintptr_t)range->dst | (uintptr_t)range->src | range->bytes;
+        previous = *range;
+    }
+    return (struct survey){touched, tidy,
+                           bits < ANVIL_ADDRESS_LIMIT && touched.reads.start &&
+                               touched.writes.start &&
+                               !intervals_meet(touched.reads, touched.writes)};
+}
+
+static int check_each(const struct anvil_channel *channel, const struct anvil_range *ranges,
+                      size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        int rc = ranges[i].bytes
+                     ? check_copy(channel, ranges[i].dst, ranges[i].src, ranges[i].bytes)
+                     : 0;
+        if (rc)
+            return fail(-rc, "range %zu: %s", i, anvil_last_error());
+    }
+    return 0;
+}
+
+int script_copy_list(struct script *script, const struct anvil_range *ranges, size_t count)
+{
+    const struct layers one_layer = {.count = 1};
+    struct workspace work;
+    int rc;
+
+    if (!count)
+        return 0;
+    if ((rc = check_count(ranges, count, "ranges")))
+        return rc;
+
+    struct survey list = survey(ranges, count);
+    if ((!list.plain || script->channel->context->options.validate) &&
+        (rc = check_each(script->channel, ranges, count)))
+        return rc;
+    script_touch(script, list.touched);
+    if (list.tidy)
+        return encode_tidy(script, ranges, count, &one_layer);
+
+    if ((rc = workspace_init(&work, count)))
+        return rc;
+    ranges = tidy_ranges(ranges, &count, work.ranges);
+    rc = encode_tidy(script, ranges, count, &one_layer);
+    workspace_free(&work);
+    return rc;
+}
+
+/* Checks one side of a paged copy, and gives the bytes that it may touch. */
+static int check_pool(const struct anvil_channel *channel, const struct anvil_pages *pages,
+                      const void *base, const uint32_t *blocks, size_t layer_stride,
+                      const char *what, struct interval *touched)
+{
+    uint32_t lowest = UINT32_MAX, highest = 0;
+    int rc = check_count(blocks, pages->count, "block ids");
+
+    if (rc)
+        return rc;
+    for (size_t i = 0; i < pages->count; i++) {
+        lowest = blocks[i] < lowest ? blocks[i] : lowest;
+        highest = blocks[i] > highest ? blocks[i] : highest;
+    }
+
+    uint64_t layer = anvil_extent(pages->block_bytes, highest + UINT64_C(1), pages->block_bytes);
+    uint64_t extent = anvil_extent(layer, pages->layers, layer_stride);
+    if (!extent)
+        return fail(EINVAL,
+                    "%s block %u, of %zu bytes, lies beyond its layer's stride of %zu bytes or "
+                    "beyond all memory",
+                    what, highest, pages->block_bytes, layer_stride);
+    *touched = interval_at(base, extent);
+    touched->start += lowest * pages->block_bytes;
+    return check_span(channel, base, extent, what);
+}
+
+/* Within one pool, no block may be its own destination. */
+static int check_blocks(const struct anvil_channel *channel, const struct anvil_range *blocks,
+                        size_t count, const struct layers *layers)
+{
+    for (size_t i = 0; i < count; i++) {
+        int rc = check_box(channel, &(struct anvil_box){.dst = blocks[i].dst,
+                                                        .src = blocks[i].src,
+                                                        .width = blocks[i].bytes,
+                                                        .height = layers->count,
+                                                        .dst_pitch = layers->dst_stride,
+                                                        .src_pitch = layers->src_stride});
+        if (rc)
+            return fail(-rc, "block %zu of the list: %s", i, anvil_last_error());
+    }
+    return 0;
+}
+
+int script_copy_pages(struct script *script, const struct anvil_pages *pages)
+{
+    const struct anvil_channel *channel = script->channel;
+    struct footprint touched;
+    struct workspace work;
+    int rc;
+
+    if (!pages)
+        return fail(EINVAL, "the pages are NULL");
+    if (!pages->count || !pages->block_bytes)
+        return 0;
+    if ((rc = check_pool(channel, pages, pages->dst, pages->dst_blocks, pages->dst_layer_stride,
+                         "destination", &touched.writes)) ||
+        (rc = check_pool(channel, pages, pages->src, pages->src_blocks, pages->src_layer_stride,
+                         "source", &touched.reads)) ||
+        (rc = workspace_init(&work, pages->count)))
+        return rc;
+
+    struct layers layers = {pages->layers, pages->dst_layer_stride, pages->src_layer_stride};
+    size_t count = pages->count, bytes = pages->block_bytes;
+    for (size_t i = 0; i < count; i++)
+        work.ranges[i] =
+            (struct anvil_range){(char *)pages->dst + pages->dst_blocks[i] * bytes,
+                                 (const char *)pages->src + pages->src_blocks[i] * bytes, bytes};
+    if (intervals_meet(touched.reads, touched.writes))
+        rc = check_blocks(channel, work.ranges, count, &layers);
+    if (!rc) {
+        const struct anvil_range *runs = tidy_ranges(work.ranges, &count, work.ranges);
+
+        script_touch(script, touched);
+        rc = encode_tidy(script, runs, count, &layers);
+    }
+    workspace_free(&work);
+    return rc;
+}
+
+int anvil_copy_list(struct anvil_channel *channel, const struct anvil_range *ranges, size_t count,
+                    anvil_ticket_t *ticket)
+{
+    struct script script;
+    int rc = channel_check(channel);
+
+    if (rc)
+        return rc;
+    script_init(&script, channel);
+    return script_finish(&script, script_copy_list(&script, ranges, count), channel, ticket);
+}
+
+int anvil_copy_pages(struct anvil_channel *channel, const struct anvil_pages *pages,
+                     anvil_ticket_t *ticket)
+{
+    struct script script;
+    int rc = channel_check(channel);
+
+    if (rc)
+        return rc;
+    script_init(&script, channel);
+    return script_finish(&script, script_copy_pages(&script, pages), channel, ticket);
+}

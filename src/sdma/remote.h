@@ -1,0 +1,63 @@
+/*
+ * The seam between libanvil and libanvil-net. The anvil_remote_ calls are exported under a private
+ * symbol version: the two libraries must be of one release.
+ */
+#ifndef ANVIL_SDMA_REMOTE_H
+#define ANVIL_SDMA_REMOTE_H
+
+#include "sdma/channel.h"
+#include "sdma/export.h"
+#include "sdma/holding.h"
+
+struct remote_hooks {
+    /* A waiting caller lends its thread. True if anything moved, so that it does not sleep. */
+    bool (*progress)(void *net);
+    /* On return no peer can touch the memory. */
+    int (*withdraw)(void *net, const struct exported *exported);
+    /* anvil_close found the net open, and has closed its channels. Must detach. */
+    int (*close)(void *net);
+};
+
+int anvil_remote_attach(struct anvil_context *context, const struct remote_hooks *hooks, void *net);
+void anvil_remote_detach(struct anvil_context *context);
+
+/* What drains a ring in place of an SDMA engine. */
+struct engine_hooks {
+    void (*rung)(void *engine); /* by the host; a kernel only stores to the doorbell */
+    bool (*progress)(void *engine);
+    int (*failure)(void *engine); /* 0, or the error that ended it, recorded with fail() */
+    void (*stop)(void *engine);   /* on return it no longer touches the ring */
+};
+
+/* `local` may be ANVIL_HOST. The engine drains (*channel)->queue from its read cursor. */
+int anvil_remote_connect(struct anvil_context *context, anvil_gpu_t local,
+                         const struct anvil_channel_options *options, const char *peer_name,
+                         const struct engine_hooks *hooks, void *engine,
+                         struct anvil_channel **channel);
+
+/* Another node's export, behind a range of addresses that is reserved and cannot be touched. */
+struct remote_import {
+    char *address;
+    size_t bytes;
+    struct origin origin;
+    struct export_name name;
+    anvil_gpu_t gpu;
+};
+
+/* False unless a remote import holds the address. */
+bool anvil_remote_find_import(struct anvil_context *context, const void *address,
+                              struct remote_import *import);
+int anvil_remote_find_export(struct anvil_context *context, const struct export_name *name,
+                             struct exported *exported);
+int anvil_remote_find_allocation(struct anvil_context *context, const void *address,
+                                 struct allocation *allocation);
+int anvil_remote_origin(struct origin *origin);
+
+/* For the rest of libanvil. */
+bool remote_progress(struct anvil_context *context);
+int remote_withdraw(struct anvil_context *context, const struct exported *exported);
+int remote_import(struct anvil_context *context, const struct handle_body *body,
+                  struct holding *holding);
+int remote_retire_queue(struct anvil_channel *channel);
+
+#endif

@@ -1,0 +1,66 @@
+/*
+ * What anvil asks of HIP and ROCr, which own the program's memory.
+ *
+ * HIP keeps a current device, a capture mode and a last error for each thread, and in ROCm 6.3
+ * even a call that succeeds overwrites that error. So HIP is called on a thread of our own.
+ */
+#ifndef ANVIL_SDMA_RUNTIME_H
+#define ANVIL_SDMA_RUNTIME_H
+
+#include "topology/engines.h"
+
+enum {
+    NO_DEVICE = -1,
+    IPC_HANDLE_BYTES = 64,
+};
+
+/* Runs `calls`, which return a hipError_t, with `device` current. `doing` words the failure. */
+int runtime_aside(int device, int (*calls)(void *argument), void *argument, const char *doing);
+
+int runtime_start(void);
+
+int runtime_gpu_of_device(int device, anvil_gpu_t *gpu);
+int runtime_device_of_gpu(const struct gpu *gpu, int *device);
+
+/* Maps the peer's allocations, past and future, on `local`. Does nothing for a hidden peer. */
+int runtime_enable_peer(const struct gpu *local, const struct gpu *peer);
+
+/* Zeroed and uncached, in that device's memory or, for NO_DEVICE, pinned in the host's. */
+int runtime_allocate_uncached(int device, size_t bytes, void **memory);
+
+int runtime_export(int device, void *allocation, unsigned char handle[IPC_HANDLE_BYTES]);
+int runtime_import(int device, const unsigned char handle[IPC_HANDLE_BYTES], void **allocation);
+
+/* These wait for the device's streams. After -ETIMEDOUT they still finish when those do. */
+int runtime_free(int device, void *memory, uint64_t timeout_ns);
+int runtime_unimport(int device, void *allocation, uint64_t timeout_ns);
+
+enum memory_kind {
+    MEMORY_PAGEABLE, /* or anything else that ROCr does not know */
+    MEMORY_DEVICE,
+    MEMORY_PINNED,
+    MEMORY_REGISTERED,
+    MEMORY_IMPORTED,
+    MEMORY_VIRTUAL, /* from hipMemMap, or a graphics buffer */
+};
+
+struct allocation {
+    enum memory_kind kind;
+    char *base; /* as GPUs address it */
+    size_t bytes;
+    anvil_gpu_t owner; /* ANVIL_HOST also where the owner is hidden */
+    bool mapped;       /* on the GPU that was asked about */
+};
+
+/* `gpu` may be ANVIL_HOST, for none. */
+int runtime_find_allocation(const void *address, anvil_gpu_t gpu, struct allocation *allocation);
+
+/* The GPU that ROCr has at a PCI address, or ANVIL_HOST unless there is just one. */
+anvil_gpu_t runtime_only_gpu_at(const char *pci);
+
+int runtime_timestamp_rate(const struct gpu *gpu, uint64_t *hertz);
+
+/* The register that flushes the CPU's stores into VRAM, or NULL where the GPU needs none. */
+int runtime_hdp_register(const struct gpu *gpu, volatile uint32_t **flush);
+
+#endif
