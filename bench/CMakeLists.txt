@@ -6,15 +6,15 @@ add_library(anvil_bench_frame STATIC
             frame/progress.c frame/report.c frame/trace.c)
 target_include_directories(anvil_bench_frame PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(anvil_bench_frame PUBLIC
-                      anvil_headers rocm::hip rocm::hsa PkgConfig::JANSSON Threads::Threads)
+                      anvil rocm::hip rocm::hsa PkgConfig::JANSSON Threads::Threads)
 
-if(TARGET anvil)
-  target_link_libraries(anvil_bench_frame PUBLIC anvil)
-  add_executable(anvil-bench
-                 main.c
-                 all.c latency.c pairs.c sweep.c
-                 list.c submit.c threads.c
-                 workload/bare_ring.c workload/copier.c workload/flow.c workload/layout.c
-                 workload/transfer.c)
-  target_link_libraries(anvil-bench PRIVATE anvil_bench_frame rocm::hsakmt)
-endif()
+add_executable(anvil-bench
+               main.c
+               all.c latency.c pairs.c sweep.c
+               list.c submit.c threads.c
+               check/check.c check/conformance.c check/engines.c check/machine.c check/order.c
+               check/probe.c check/waits.c
+               ops/operations.c ops/ops.c
+               workload/bare_ring.c workload/copier.c workload/flow.c workload/layout.c
+               workload/thunk.c workload/transfer.c)
+target_link_libraries(anvil-bench PRIVATE anvil_bench_frame rocm::hsakmt)

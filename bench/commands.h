@@ -9,5 +9,7 @@ int all_main(int argc, char **argv);
 int submit_main(int argc, char **argv);
 int list_main(int argc, char **argv);
 int threads_main(int argc, char **argv);
+int ops_main(int argc, char **argv);
+int check_main(int argc, char **argv);
 
 #endif

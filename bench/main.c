@@ -18,6 +18,8 @@ static const struct command {
     {"submit", submit_main, "Host cost of one copy"},
     {"list", list_main, "Host cost and packets of lists of ranges"},
     {"threads", threads_main, "The rate of threads that share a channel"},
+    {"ops", ops_main, "Host cost of every operation"},
+    {"check", check_main, "Test this machine, and write a report for a bug"},
 };
 
 enum {

@@ -68,7 +68,7 @@ static bool measure_pairs(struct report *report, const struct node *node,
     bool verified = true;
 
     for (unsigned i = 0; i < node->count * node->count; i++) {
-        const struct gpu_pair pair = {node->gpus[i / node->count], node->gpus[i % node->count]};
+        const struct gpu_pair pair = node_pair(node, i);
 
         progress_step("%s: GPU %d to GPU %d", library_names[library], pair.from.device,
                       pair.to.device);

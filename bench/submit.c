@@ -27,14 +27,6 @@ static void copy_without_ticket(void *state)
     must(anvil_copy(copier->channels[0], range->dst, range->src, range->bytes, NULL));
 }
 
-static void flush_and_wait(void *state)
-{
-    struct copier *copier = state;
-
-    must(anvil_flush(copier->channels[0], copier->tickets));
-    copier_wait(copier);
-}
-
 /* Each replaces parts of the copier's own job. The first is what the others are compared with. */
 static const struct way {
     const char *name;
@@ -45,7 +37,7 @@ static const struct way {
 } ways[] = {
     {"anvil_copy", .submit = copy_with_ticket},
     {"anvil_copy, single producer", .submit = copy_with_ticket, .single_producer = true},
-    {"anvil_copy, no ticket", .submit = copy_without_ticket, .finish = flush_and_wait},
+    {"anvil_copy, no ticket", .submit = copy_without_ticket, .finish = copier_drain},
     {"bare ring", .bare = true},
     {"hsa_amd_memory_async_copy", .library = LIBRARY_ROCR},
     {"hipMemcpyPeerAsync", .library = LIBRARY_HIP},

@@ -85,8 +85,7 @@ static struct round run_round(struct copier *copier, unsigned threads)
     release_engines();
     pthread_barrier_destroy(&start);
 
-    must(anvil_flush(copier->channels[0], copier->tickets));
-    copier_wait(copier);
+    copier_drain(copier);
     return (struct round){(double)(last_ns - first_ns), (double)cpu_ns};
 }
 

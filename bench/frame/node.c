@@ -3,6 +3,7 @@
 #include "frame/must.h"
 
 #include <hip/hip_runtime_api.h>
+#include <string.h>
 
 void node_open(struct node *node, const struct common_options *options, unsigned least)
 {
@@ -34,6 +35,11 @@ struct gpu_pair node_first_pair(const struct node *node)
     return (struct gpu_pair){node->gpus[0], node->gpus[node->count > 1]};
 }
 
+struct gpu_pair node_pair(const struct node *node, unsigned index)
+{
+    return (struct gpu_pair){node->gpus[index / node->count], node->gpus[index % node->count]};
+}
+
 void *gpu_alloc(int device, size_t bytes)
 {
     void *memory;
@@ -49,6 +55,19 @@ void *gpu_alloc(int device, size_t bytes)
 void gpu_free(void *memory)
 {
     must_hip(hipFree(memory));
+}
+
+void *pinned_alloc(size_t bytes)
+{
+    void *memory;
+
+    must_hip(hipHostMalloc(&memory, bytes, hipHostMallocPortable | hipHostMallocCoherent));
+    return memset(memory, 0, bytes);
+}
+
+void pinned_free(void *memory)
+{
+    must_hip(hipHostFree(memory));
 }
 
 void gpu_reach(int device, int peer)

@@ -28,9 +28,16 @@ void node_close(struct node *node);
 /* From the first GPU to the second, or to itself if it is alone. */
 struct gpu_pair node_first_pair(const struct node *node);
 
+/* One of the count * count pairs, by source and then by destination. */
+struct gpu_pair node_pair(const struct node *node, unsigned index);
+
 /* hipMalloc and hipFree. The device becomes HIP's current one. */
 void *gpu_alloc(int device, size_t bytes);
 void gpu_free(void *memory);
+
+/* Zeroed, coherent host memory that every GPU can reach. */
+void *pinned_alloc(size_t bytes);
+void pinned_free(void *memory);
 
 /* Maps the peer's memory on the device, as anvil_connect does: for baselines. */
 void gpu_reach(int device, int peer);

@@ -54,13 +54,13 @@ static size_t piece_bytes(size_t left)
 }
 
 /* HIP's current device is left as it was. */
-static void hip_copy(int device, void *dst, const void *src, size_t bytes, hipMemcpyKind kind)
+static void hip_copy(int device, void *dst, const void *src, size_t bytes)
 {
     int current;
 
     must_hip(hipGetDevice(&current));
     must_hip(hipSetDevice(device));
-    must_hip(hipMemcpy(dst, src, bytes, kind));
+    must_hip(hipMemcpy(dst, src, bytes, hipMemcpyDefault));
     must_hip(hipStreamSynchronize(NULL));
     must_hip(hipSetDevice(current));
 }
@@ -73,7 +73,7 @@ static void fill(int device, unsigned char *memory, size_t bytes, struct content
         size_t length = piece_bytes(bytes - offset);
 
         generate(piece, length, offset, contents);
-        hip_copy(device, memory + offset, piece, length, hipMemcpyHostToDevice);
+        hip_copy(device, memory + offset, piece, length);
     }
     free(piece);
 }
@@ -103,7 +103,7 @@ static bool verify(int device, const unsigned char *memory, size_t bytes, struct
 
         generate(expected, length, offset, contents);
         if (device != ON_HOST)
-            hip_copy(device, fetched, memory + offset, length, hipMemcpyDeviceToHost);
+            hip_copy(device, fetched, memory + offset, length);
         right = same(device == ON_HOST ? memory + offset : fetched, expected, length, offset);
     }
     free(expected);
@@ -138,6 +138,11 @@ void gpu_spoil(int device, void *memory, size_t bytes, uint64_t seed)
 bool gpu_verify(int device, const void *memory, size_t bytes, uint64_t seed)
 {
     return verify(device, memory, bytes, (struct contents){.seed = seed});
+}
+
+void gpu_write(int device, void *memory, const void *contents, size_t bytes)
+{
+    hip_copy(device, memory, contents, bytes);
 }
 
 bool gpu_equals(int device, const void *memory, const void *expected, size_t bytes)

@@ -21,7 +21,8 @@ bool gpu_verify(int device, const void *memory, size_t bytes, uint64_t seed);
 void pattern_spoil(void *memory, size_t bytes, uint64_t seed);
 void gpu_spoil(int device, void *memory, size_t bytes, uint64_t seed);
 
-/* Compares a GPU's memory with bytes on the host, as gpu_verify does with a pattern. */
+/* As gpu_fill and gpu_verify, with bytes on the host in place of a pattern. */
+void gpu_write(int device, void *memory, const void *contents, size_t bytes);
 bool gpu_equals(int device, const void *memory, const void *expected, size_t bytes);
 
 #endif

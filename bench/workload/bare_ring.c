@@ -1,11 +1,10 @@
 #include "workload/bare_ring.h"
 
 #include "frame/clock.h"
-#include "frame/must.h"
+#include "workload/thunk.h"
 
 #include <anvil/detail/ring.h>
 
-#include <hsakmt/hsakmt.h>
 #include <sched.h>
 #include <stdlib.h>
 
@@ -23,27 +22,7 @@ struct bare_ring {
     HsaQueueResource queue;
 };
 
-static void die_of_thunk(int status, const char *call)
-{
-    die("the bare ring's %s gave status %d", call, status);
-}
-
-#define must_thunk(call) must_succeed((int)(call), die_of_thunk, #call)
-
-static uint32_t find_node(anvil_gpu_t gpu, HsaNodeProperties *properties)
-{
-    HsaSystemProperties system;
-
-    must_thunk(hsaKmtAcquireSystemProperties(&system));
-    for (uint32_t node = 0; node < system.NumNodes; node++) {
-        must_thunk(hsaKmtGetNodeProperties(node, properties));
-        if (properties->KFDGpuID == gpu)
-            return node;
-    }
-    die("the driver does not list GPU %u", gpu);
-}
-
-static uint32_t *pinned_memory(uint32_t node, size_t bytes)
+static uint32_t *thunk_alloc(uint32_t node, size_t bytes)
 {
     const HsaMemFlags flags = {.ui32 = {.NonPaged = 1, .HostAccess = 1, .ExecuteAccess = 1}};
     void *memory = NULL;
@@ -53,7 +32,7 @@ static uint32_t *pinned_memory(uint32_t node, size_t bytes)
     return memory;
 }
 
-static void free_pinned(void *memory, size_t bytes)
+static void thunk_free(void *memory, size_t bytes)
 {
     must_thunk(hsaKmtUnmapMemoryToGPU(memory));
     must_thunk(hsaKmtFreeMemory(memory, bytes));
@@ -62,28 +41,24 @@ static void free_pinned(void *memory, size_t bytes)
 struct bare_ring *bare_ring_open(anvil_gpu_t gpu, const struct anvil_range *ranges, unsigned count)
 {
     struct bare_ring *ring = must_alloc(1, sizeof *ring);
-    HsaNodeProperties properties;
-
-    must_thunk(hsaKmtOpenKFD());
-    uint32_t node = find_node(gpu, &properties);
+    const struct thunk_node node = thunk_node_of(gpu);
 
     ring->ranges = ring->next = ranges;
     ring->count = count;
-    ring->packets = pinned_memory(node, RING_BYTES);
-    ring->fence = pinned_memory(node, PAGE_BYTES);
+    ring->packets = thunk_alloc(node.number, RING_BYTES);
+    ring->fence = thunk_alloc(node.number, PAGE_BYTES);
     must_thunk(hsaKmtCreateQueue(
-        node, properties.NumSdmaXgmiEngines ? HSA_QUEUE_SDMA_XGMI : HSA_QUEUE_SDMA, 100,
+        node.number, node.properties.NumSdmaXgmiEngines ? HSA_QUEUE_SDMA_XGMI : HSA_QUEUE_SDMA, 100,
         HSA_QUEUE_PRIORITY_MAXIMUM, ring->packets, RING_BYTES, NULL, &ring->queue));
     ring->cursor = *ring->queue.Queue_write_ptr_aql;
     return ring;
 }
 
-/* The thunk stays open: closing it would release nothing. */
 void bare_ring_close(struct bare_ring *ring)
 {
     must_thunk(hsaKmtDestroyQueue(ring->queue.QueueId));
-    free_pinned(ring->fence, PAGE_BYTES);
-    free_pinned(ring->packets, RING_BYTES);
+    thunk_free(ring->fence, PAGE_BYTES);
+    thunk_free(ring->packets, RING_BYTES);
     free(ring);
 }
 

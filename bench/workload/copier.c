@@ -124,13 +124,13 @@ static void submit_rocr(void *state)
 static void wait_rocr(struct copier *copier)
 {
     for (size_t i = 0; i < copier->started; i++) {
-        if (!rocr_signal_wait(copier->signals[i], HSA_WAIT_STATE_ACTIVE, BENCH_TIMEOUT_NS))
+        if (!rocr_signal_wait(copier->signals[i], BENCH_TIMEOUT_NS))
             die("a copy through ROCr did not finish");
         hsa_signal_silent_store_relaxed(copier->signals[i], 1);
     }
 }
 
-bool rocr_signal_wait(hsa_signal_t signal, hsa_wait_state_t how, uint64_t timeout_ns)
+bool rocr_signal_wait(hsa_signal_t signal, uint64_t timeout_ns)
 {
     uint64_t hertz;
 
@@ -140,7 +140,8 @@ bool rocr_signal_wait(hsa_signal_t signal, hsa_wait_state_t how, uint64_t timeou
 
     /* The wait may return early. */
     for (uint64_t start = wall_ns(); wall_ns() - start < timeout_ns;)
-        if (hsa_signal_wait_scacquire(signal, HSA_SIGNAL_CONDITION_LT, 1, hertz, how) < 1)
+        if (hsa_signal_wait_scacquire(signal, HSA_SIGNAL_CONDITION_LT, 1, hertz,
+                                      HSA_WAIT_STATE_ACTIVE) < 1)
             return true;
     return false;
 }
@@ -225,6 +226,15 @@ void copier_wait(void *state)
 
     libraries[copier->options.library].wait(copier);
     copier->started = 0;
+}
+
+void copier_drain(void *state)
+{
+    struct copier *copier = state;
+
+    for (unsigned i = 0; i < MAX_CHANNELS && copier->channels[i]; i++)
+        must(anvil_flush(copier->channels[i], &copier->tickets[i]));
+    copier_wait(copier);
 }
 
 struct host_job copier_job(struct copier *copier)

@@ -59,6 +59,9 @@ void copier_submit_all(struct copier *copier);
 /* Until all that was started has landed. */
 void copier_wait(void *copier);
 
+/* The same, for callers who have put work of their own on its channels. */
+void copier_drain(void *copier);
+
 /* A round of one call for each range. */
 struct host_job copier_job(struct copier *copier);
 
@@ -66,7 +69,7 @@ struct host_job copier_job(struct copier *copier);
 size_t ring_bytes_for(size_t bytes);
 
 /* False if the signal is still above 0 after the timeout, give or take a second. */
-bool rocr_signal_wait(hsa_signal_t signal, hsa_wait_state_t how, uint64_t timeout_ns);
+bool rocr_signal_wait(hsa_signal_t signal, uint64_t timeout_ns);
 
 /* A new array of the engine of each of anvil's channels; null stands for an unknown one. */
 json_t *copier_engines(const struct copier *copier);

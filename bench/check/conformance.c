@@ -1,0 +1,287 @@
+/* Each operation runs on two arenas and on their models in host memory, which must then agree. */
+#include "check/check.h"
+
+#include "frame/must.h"
+#include "frame/pattern.h"
+#include "frame/progress.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    ARENA_BYTES = 32 << 10,
+    BLOCK_BYTES = 256,
+    LIST_BLOCKS = 24,
+    MAX_BROKEN_PAIRS = 3, /* each may cost a timeout */
+};
+
+struct arena {
+    unsigned char *memory, *model;
+    int device; /* through which HIP reaches it */
+};
+
+struct trial {
+    struct probe probe;
+    struct arena near, far; /* on the local GPU, and on the peer */
+    uint64_t *counter;      /* on the peer */
+};
+
+static void model_copy(struct arena dst, size_t to, struct arena src, size_t from, size_t bytes)
+{
+    memcpy(dst.model + to, src.model + from, bytes);
+}
+
+static void copy(struct trial *trial, struct arena dst, size_t to, struct arena src, size_t from,
+                 size_t bytes)
+{
+    probe_note(&trial->probe,
+               anvil_copy(trial->probe.channel, dst.memory + to, src.memory + from, bytes, NULL));
+    model_copy(dst, to, src, from, bytes);
+}
+
+static void copy_assorted(struct trial *trial, struct arena dst, struct arena src)
+{
+    copy(trial, dst, 0, src, 4096, 8192);
+    copy(trial, dst, 8193, src, 3, 1);
+    copy(trial, dst, 8207, src, 13002, 4099);
+    copy(trial, dst, ARENA_BYTES - 31, src, ARENA_BYTES - 33, 31);
+}
+
+void exercise_put(struct trial *trial)
+{
+    copy_assorted(trial, trial->far, trial->near);
+}
+
+void exercise_get(struct trial *trial)
+{
+    copy_assorted(trial, trial->near, trial->far);
+}
+
+/* A third are adjacent, a third evenly spaced, and a third unrelated. */
+void exercise_list(struct trial *trial)
+{
+    struct anvil_range ranges[LIST_BLOCKS];
+
+    for (size_t i = 0; i < LIST_BLOCKS; i++) {
+        size_t k = i / 3, from = BLOCK_BYTES * k, to = from, bytes = BLOCK_BYTES;
+
+        if (i % 3 == 1) {
+            from = 4096 + 2 * from;
+            to = 4096 + 3 * to;
+        } else if (i % 3 == 2) {
+            from = 12288 + 2 * from + k * k;
+            to = 20480 - 2 * to - k;
+            bytes -= 5 * k;
+        }
+        ranges[i] = (struct anvil_range){trial->far.memory + to, trial->near.memory + from, bytes};
+        model_copy(trial->far, to, trial->near, from, bytes);
+    }
+    probe_note(&trial->probe, anvil_copy_list(trial->probe.channel, ranges, LIST_BLOCKS, NULL));
+}
+
+static void copy_box(struct trial *trial, size_t to, size_t from, size_t width)
+{
+    const struct anvil_box box = {
+        .dst = trial->far.memory + to,
+        .src = trial->near.memory + from,
+        .width = width,
+        .height = 5,
+        .depth = 3,
+        .dst_pitch = 128,
+        .src_pitch = 96,
+        .dst_slice = 1024,
+        .src_slice = 2048,
+    };
+
+    anvil_batch_copy_box(trial->probe.batch, &box);
+    for (size_t z = 0; z < box.depth; z++)
+        for (size_t y = 0; y < box.height; y++)
+            model_copy(trial->far, to + z * box.dst_slice + y * box.dst_pitch, trial->near,
+                       from + z * box.src_slice + y * box.src_pitch, width);
+}
+
+/* In elements of 16 bytes, and of one. */
+void exercise_box(struct trial *trial)
+{
+    copy_box(trial, 0, 64, 80);
+    copy_box(trial, 4097, 8195, 37);
+    probe_submit(&trial->probe);
+}
+
+void exercise_to_two(struct trial *trial)
+{
+    anvil_batch_copy_to_two(trial->probe.batch, trial->far.memory + 5, trial->far.memory + 8197,
+                            trial->near.memory + 64, 5001);
+    model_copy(trial->far, 5, trial->near, 64, 5001);
+    model_copy(trial->far, 8197, trial->near, 64, 5001);
+    probe_submit(&trial->probe);
+}
+
+static void fill(struct trial *trial, size_t to, uint8_t value, size_t bytes)
+{
+    anvil_batch_fill(trial->probe.batch, trial->far.memory + to, value, bytes);
+    memset(trial->far.model + to, value, bytes);
+}
+
+void exercise_fill(struct trial *trial)
+{
+    fill(trial, 64, 0xa5, 4096);
+    fill(trial, 8193, 0x3c, 1001);
+    probe_submit(&trial->probe);
+}
+
+static void write_inline(struct trial *trial, size_t to, size_t bytes)
+{
+    pattern_fill(trial->far.model + to, bytes, to);
+    anvil_batch_write(trial->probe.batch, trial->far.memory + to, trial->far.model + to, bytes);
+}
+
+void exercise_write(struct trial *trial)
+{
+    anvil_batch_flush_hdp(trial->probe.batch);
+    write_inline(trial, 128, 64);
+    write_inline(trial, 1027, 10);
+    probe_submit(&trial->probe);
+}
+
+static uint64_t read_counter(const struct trial *trial)
+{
+    return __atomic_load_n(trial->counter, __ATOMIC_ACQUIRE);
+}
+
+/* The second addition carries into the upper half; the third clears that for the next exercise. */
+void exercise_signal(struct trial *trial)
+{
+    struct probe *probe = &trial->probe;
+    const uint64_t carry = UINT64_C(1) << 32, expected = read_counter(trial) + carry + 1;
+
+    model_copy(trial->far, 0, trial->near, 512, 4096);
+    probe_note(probe, anvil_copy_signal(probe->channel, trial->far.memory, trial->near.memory + 512,
+                                        4096, trial->counter, carry - 1, NULL));
+    probe_note(probe, anvil_signal(probe->channel, trial->counter, 2, NULL));
+    if (probe_drain(probe) && read_counter(trial) != expected)
+        probe->outcome = finding(FAIL, "the counter is 0x%" PRIx64 ", not 0x%" PRIx64,
+                                 read_counter(trial), expected);
+    probe_note(probe, anvil_signal(probe->channel, trial->counter, 0 - carry, NULL));
+}
+
+void exercise_wait(struct trial *trial)
+{
+    const uint64_t target = read_counter(trial) + 1;
+
+    anvil_batch_signal(trial->probe.batch, trial->counter, 2);
+    anvil_batch_wait(trial->probe.batch, trial->counter, target);
+    anvil_batch_copy(trial->probe.batch, trial->far.memory, trial->near.memory, 4096);
+    model_copy(trial->far, 0, trial->near, 0, 4096);
+    probe_submit(&trial->probe);
+}
+
+static void renew(struct arena arena)
+{
+    static uint64_t seed;
+
+    pattern_fill(arena.model, ARENA_BYTES, ++seed);
+    gpu_write(arena.device, arena.memory, arena.model, ARENA_BYTES);
+}
+
+static bool agrees(struct arena arena)
+{
+    return gpu_equals(arena.device, arena.memory, arena.model, ARENA_BYTES);
+}
+
+static struct finding run_exercise(struct trial *trial, exercise_fn *exercise)
+{
+    if (!probe_ok(&trial->probe))
+        return trial->probe.outcome;
+    renew(trial->near);
+    renew(trial->far);
+    exercise(trial);
+    if (!probe_drain(&trial->probe))
+        return trial->probe.outcome;
+    if (!agrees(trial->near) || !agrees(trial->far))
+        return finding(FAIL, "wrong bytes");
+    return (struct finding){0};
+}
+
+struct tally {
+    unsigned passed, failed;
+    struct finding first_failure;
+};
+
+static void count_finding(struct tally *tally, const struct finding *found, const char *pair)
+{
+    if (found->verdict == PASS)
+        tally->passed++;
+    else if (!tally->failed++)
+        tally->first_failure = finding(FAIL, "%s: %s", pair, found->detail);
+}
+
+/* `peer` is NULL for the host. False if the channel broke, which ends the pair's exercises. */
+static bool run_pair(const struct node *node, struct node_gpu local, const struct node_gpu *peer,
+                     exercise_fn *const exercises[], size_t count, struct tally tallies[])
+{
+    const anvil_gpu_t peer_id = peer ? peer->id : ANVIL_HOST;
+    struct trial trial = {
+        .probe = probe_open(node, local.id, peer_id, NULL),
+        .counter = counter_near(node, peer_id),
+        .near = {gpu_alloc(local.device, ARENA_BYTES), must_alloc(ARENA_BYTES, 1), local.device},
+        .far = {peer ? gpu_alloc(peer->device, ARENA_BYTES) : pinned_alloc(ARENA_BYTES),
+                must_alloc(ARENA_BYTES, 1), peer ? peer->device : local.device},
+    };
+    char pair[48];
+
+    if (peer)
+        snprintf(pair, sizeof pair, "GPU %d with GPU %d", local.device, peer->device);
+    else
+        snprintf(pair, sizeof pair, "GPU %d with the host", local.device);
+    progress_step("%s", pair);
+
+    for (size_t i = 0; i < count && (i == 0 || probe_ok(&trial.probe)); i++) {
+        struct finding found = run_exercise(&trial, exercises[i]);
+
+        count_finding(&tallies[i], &found, pair);
+
+        /* A refusal or a wrong result leaves the channel fit for the next exercise. */
+        if (trial.probe.batch && trial.probe.error != -ETIMEDOUT && trial.probe.error != -EIO)
+            trial.probe = (struct probe){trial.probe.channel, .batch = trial.probe.batch};
+    }
+
+    bool whole = probe_close(&trial.probe, (struct finding){0}).verdict == PASS;
+    must(anvil_counter_destroy(node->context, trial.counter));
+    (peer ? gpu_free : pinned_free)(trial.far.memory);
+    gpu_free(trial.near.memory);
+    free(trial.far.model);
+    free(trial.near.model);
+    return whole;
+}
+
+void run_conformance(const struct node *node, exercise_fn *const exercises[], size_t count,
+                     struct finding findings[])
+{
+    const unsigned peers = node->count + 1, pairs = node->count * peers;
+    struct tally *tallies = must_alloc(count, sizeof *tallies);
+
+    progress_begin(pairs);
+    for (unsigned i = 0, broken = 0; i < pairs && broken < MAX_BROKEN_PAIRS; i++)
+        broken += !run_pair(node, node->gpus[i / peers],
+                            i % peers < node->count ? &node->gpus[i % peers] : NULL, exercises,
+                            count, tallies);
+
+    for (size_t i = 0; i < count; i++) {
+        const struct tally *tally = &tallies[i];
+
+        if (tally->failed)
+            findings[i] = finding(FAIL, "on %u of %u pairs tried; first %s", tally->failed,
+                                  tally->failed + tally->passed, tally->first_failure.detail);
+        else if (tally->passed < pairs)
+            findings[i] = finding(SKIP,
+                                  "right on %u of %u pairs; a broken channel kept it from "
+                                  "the rest",
+                                  tally->passed, pairs);
+        else
+            findings[i] = finding(PASS, "%u pairs", pairs);
+    }
+    free(tallies);
+}

@@ -1,0 +1,106 @@
+/* What the driver says of the engines, beside what anvil makes of it. */
+#include "check/check.h"
+
+#include "workload/thunk.h"
+
+enum {
+    KNOWN_GENERAL_ENGINES = 2,
+    KNOWN_QUEUES_AN_ENGINE = 8,
+};
+
+static unsigned engine_count(const HsaNodeProperties *gpu)
+{
+    return gpu->NumSdmaEngines + gpu->NumSdmaXgmiEngines;
+}
+
+struct finding ask_engine_counts(const struct node *node)
+{
+    struct finding found = {0};
+
+    for (unsigned i = node->count; i-- > 0 && found.verdict == PASS;) {
+        const HsaNodeProperties gpu = thunk_node_of(node->gpus[i].id).properties;
+        bool known = gpu.NumSdmaEngines == KNOWN_GENERAL_ENGINES &&
+                     gpu.NumSdmaQueuesPerEngine == KNOWN_QUEUES_AN_ENGINE;
+
+        found =
+            finding(known ? PASS : FAIL, "GPU %d has %u general and %u xGMI engines of %u queues",
+                    node->gpus[i].device, gpu.NumSdmaEngines, gpu.NumSdmaXgmiEngines,
+                    gpu.NumSdmaQueuesPerEngine);
+    }
+    return found;
+}
+
+static struct finding check_mask(const struct node *node, struct gpu_pair gpus, uint64_t mask)
+{
+    const HsaNodeProperties gpu = thunk_node_of(gpus.from.id).properties;
+    struct probe probe = probe_open(node, gpus.from.id, gpus.to.id, NULL);
+    const struct anvil_channel_info info = probe_info(&probe);
+    struct finding found = {0};
+
+    if (mask >> engine_count(&gpu) || info.engine < 0 || !(mask >> info.engine & 1))
+        found =
+            finding(FAIL, "GPU %d to GPU %d has mask 0x%x of %u engines, and got engine %d (%s)",
+                    gpus.from.device, gpus.to.device, (unsigned)mask, engine_count(&gpu),
+                    info.engine, anvil_engine_reason_text(info.reason));
+    return probe_close(&probe, found);
+}
+
+struct finding ask_engine_masks(const struct node *node)
+{
+    unsigned links = 0;
+    int least = 32, most = 0;
+
+    for (unsigned i = 0; i < node->count * node->count; i++) {
+        const struct gpu_pair gpus = node_pair(node, i);
+        const HsaIoLinkProperties link = thunk_link(gpus.from.id, gpus.to.id);
+        const int engines = __builtin_popcount(link.RecSdmaEngIdMask);
+
+        if (link.IoLinkType != HSA_IOLINK_TYPE_XGMI || !engines)
+            continue;
+
+        struct finding found = check_mask(node, gpus, link.RecSdmaEngIdMask);
+        if (found.verdict != PASS)
+            return found;
+        links++;
+        least = engines < least ? engines : least;
+        most = engines > most ? engines : most;
+    }
+    if (!links)
+        return finding(SKIP, "the driver recommends engines for no xGMI link of these GPUs");
+    if (least == most)
+        return finding(PASS, "%u links with %d recommended each; all work", links, most);
+    return finding(PASS, "%u links with %d to %d recommended each; all work", links, least, most);
+}
+
+static bool odd_engines_are_deaf(anvil_gpu_t gpu)
+{
+    const HSA_ENGINE_ID id = thunk_node_of(gpu).properties.EngineId;
+
+    return id.ui32.Major == 9 && id.ui32.Minor >= 4;
+}
+
+struct finding ask_kernel_engines(const struct node *node)
+{
+    const struct anvil_channel_options options = {sizeof options, .kernel_fed = true};
+    const struct node_gpu local = node->gpus[0];
+    struct finding found = finding(PASS, "from GPU %d to %u peers", local.device, node->count);
+
+    if (!odd_engines_are_deaf(local.id))
+        return finding(SKIP, "only gfx942 and gfx950 need it");
+    for (unsigned i = 0; i < node->count && found.verdict == PASS; i++) {
+        struct probe probe = probe_open(node, local.id, node->gpus[i].id, &options);
+        int engine = probe_info(&probe).engine;
+
+        if (engine % 2)
+            found = finding(FAIL, "GPU %d to GPU %d got engine %d", local.device,
+                            node->gpus[i].device, engine);
+        found = probe_close(&probe, found);
+    }
+    return found;
+}
+
+struct finding ask_odd_doorbells(const struct node *node)
+{
+    (void)node;
+    return finding(SKIP, "not safe to try: a misrouted doorbell may ring another process's queue");
+}

@@ -1,0 +1,151 @@
+#!/bin/sh
+# Usage: commands.sh TEST ANVIL_BENCH SHORT_COPIES
+# Runs anvil-bench as its users do. Nothing here depends on how long a call takes.
+set -eu
+test=$1 bench=$2 short_copies=$3
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+cd "$work"
+
+fail() {
+    cat out err
+    echo "FAILED: $*"
+    exit 1
+}
+
+# run STATUS ARGUMENT...
+run() {
+    expected=$1 status=0
+    shift
+    "$bench" "$@" >out 2>err || status=$?
+    [ "$status" = "$expected" ] || fail "'$*' exited with $status, not $expected"
+}
+
+says() {
+    grep -q -e "$2" "$1" || fail "$1 lacks '$2'"
+}
+
+holds() {
+    jq -e "$1" "${2:-out}" >/dev/null || fail "not true: $1"
+}
+
+all_verified() {
+    holds ".results | length == $1 and all(.verified)"
+}
+
+# The first two GPUs, or the only one.
+few_gpus() {
+    if [ -e /dev/kfd ] && ! "$bench" latency --gpus 0,1 --samples 1 >/dev/null 2>&1; then
+        echo "skipped: this needs two GPUs"
+        exit 77
+    fi
+    export HIP_VISIBLE_DEVICES=0,1
+}
+
+test_arguments() {
+    run 0 --help
+    for command in pairs sweep latency all submit list threads ops check; do
+        says out "^  *$command "
+    done
+    run 0 list --help
+    says out --ranges
+    says out --json
+    run 64 nonsense
+    says err "no command 'nonsense'"
+    for size in 0 -1 1T 1MM 1.5M 99999999999999999999 1025G ''; do
+        run 64 --size "$size"
+        says err "is not a size"
+    done
+    for gpus in 0,0 3-1 64 1, a; do
+        run 64 pairs --gpus "$gpus"
+        says err "is not a list"
+    done
+    run 64 pairs --library anvil,cuda
+    says err "'cuda' is not one of: anvil, rocr, hip"
+    run 64 sweep --min-size 2M --size 1M
+    run 64 list --ranges 3000000
+}
+
+test_matrix() {
+    run 0 pairs --json
+    holds '(.gpus | length) as $n | .results | length == $n * $n'
+    holds '.results | all(.verified and .gb_per_s > 0 and (.engines | length) == 1)'
+    holds '.simulated == (.modelled == ["gb_per_s"])'
+    holds '(.simulated | not) or ([.results[] | select(.src != .dst)] | length == 56
+           and all(.gb_per_s > 40 and .gb_per_s < 64)
+           and (group_by(.src) | all(map(.engines) | unique | length == 7)))'
+}
+
+test_transfers() {
+    few_gpus
+    run 0 --size 4099 --gpus 1,0
+    says out '^from . to  *GPU 1  *GPU 0$'
+    says out 'Every byte was verified'
+    [ -e /dev/kfd ] || says out 'modelled GB/s'
+    [ ! -s err ] || fail "progress went to a file"
+
+    run 0 sweep --min-size 1000 --size 3000 --copies 5 --channels 2 --get --bidirectional --json
+    all_verified 9
+    holds '[.results[] | select(.library == "anvil") | .bytes] == [1000, 2000, 3000]'
+    run 0 latency --samples 10 --json
+    all_verified 3
+    holds '.results | all(.p50_us > 0 and .p99_us >= .p50_us)'
+    run 0 all --size 64K --copies 2 --library anvil --csv
+    says out '^both ways,2,65536,anvil,2,.*,true,'
+    run 2 all --gpus 0
+    says err 'needs 2 GPUs'
+}
+
+test_costs() {
+    few_gpus
+    run 0 list --ranges 24 --size 100 --samples 1 --library anvil --json
+    all_verified 5
+    run 0 threads --copies 1001 --samples 1 --json
+    all_verified 3
+}
+
+# The promises of docs/performance.md that are counts, and so the same on any host.
+test_targets() {
+    few_gpus
+    run 0 submit --samples 1 --json
+    all_verified 6
+    holds '(.simulated | not) or (.results[0] | .call == "anvil_copy" and .packets == 2
+           and .doorbells == 1 and .system_calls == 0 and .allocations == 0)'
+    run 0 list --shape adjacent,spaced --library anvil,rocr --samples 1 --json
+    all_verified 4
+    holds '(.simulated | not) or (.results | all(if .library == "anvil"
+           then .packets <= 4 and .doorbells == 1 else .packets == 5120 end))'
+}
+
+test_ops() {
+    few_gpus
+    run 0 ops --samples 1 --json
+    holds '.results | all(.ns > 0) and any(.verified)'
+}
+
+test_check() {
+    few_gpus
+    run 0 check --report 'my report.json'
+    says out '^fence-barrier  *pass'
+    holds '.unfinished == null and (.machine.gpus | length) == 2' 'my report.json'
+    holds '.results | length > 20 and all(.result != "fail")' 'my report.json'
+    run 2 check --report missing/report.json
+    says err 'cannot write missing/report.json'
+}
+
+test_bad_data() {
+    few_gpus
+    run_bad() {
+        (LD_PRELOAD="${LD_PRELOAD:-} $short_copies" run 1 "$@")
+        says err 'bad data: byte'
+    }
+    run_bad --size 4K --copies 1
+    says out 'BAD DATA'
+    run_bad list --ranges 8 --shape shuffled --samples 1 --library anvil,rocr --json
+    holds '.results | map(.verified) == [false, true]'
+    run_bad check
+    holds '.results | map(select(.check == "put" and .result == "fail" and .advice)) | length == 1'\
+        anvil-check.json
+}
+
+"test_$test"
