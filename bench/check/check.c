@@ -48,6 +48,7 @@ static const struct question {
      "Wait on the host between copies that depend on each other."},
     {"signal-order", ask_signal_order, "Do not trust signals for data in host memory."},
     {"shared-counter", ask_shared_counter, "Give each sender a counter of its own."},
+    {"cpu-stores", ask_cpu_stores, "Fill GPU memory with hipMemcpy, not with CPU stores."},
     {"poll-range", ask_poll_range, BROKEN_PACKET("engine-side waits, plans or streams")},
     {"parked-poll", ask_parked_poll,
      "Keep channels that wait (streams, plans) off the links that other channels use."},

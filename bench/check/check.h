@@ -74,7 +74,8 @@ void run_conformance(const struct node *node, exercise_fn *const exercises[], si
 typedef struct finding question_fn(const struct node *node);
 
 /* order.c */
-question_fn ask_fence_barrier, ask_signal_order, ask_shared_counter, ask_long_copy, ask_ring_wrap;
+question_fn ask_fence_barrier, ask_signal_order, ask_shared_counter, ask_cpu_stores, ask_long_copy,
+    ask_ring_wrap;
 
 /* waits.c */
 question_fn ask_poll_range, ask_parked_poll, ask_rocr_events, ask_timestamps;

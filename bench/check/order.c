@@ -110,6 +110,33 @@ struct finding ask_shared_counter(const struct node *node)
     return found;
 }
 
+/* Counters are the GPU memory that the CPU is sure to reach. */
+struct finding ask_cpu_stores(const struct node *node)
+{
+    const anvil_gpu_t gpu = node->gpus[0].id;
+    uint64_t *source;
+
+    if (anvil_counter_create(node->context, gpu, TAIL_BYTES / sizeof *source, &source) < 0)
+        return finding(SKIP, "%s", anvil_last_error());
+
+    char *landing = pinned_alloc(TAIL_BYTES);
+    struct probe probe = probe_open(node, gpu, ANVIL_HOST, NULL);
+
+    for (unsigned round = 1; round <= race_rounds() && probe_ok(&probe); round++) {
+        pattern_fill(source, TAIL_BYTES, round);
+        anvil_batch_flush_hdp(probe.batch);
+        anvil_batch_copy(probe.batch, landing, source, TAIL_BYTES);
+        if (probe_submit(&probe) && probe_drain(&probe) &&
+            !pattern_verify(landing, TAIL_BYTES, round))
+            probe.outcome = finding(FAIL, "copy %u missed the CPU's stores", round);
+    }
+
+    struct finding found = probe_close(&probe, finding(PASS, "%u flushes", race_rounds()));
+    must(anvil_counter_destroy(node->context, source));
+    pinned_free(landing);
+    return found;
+}
+
 /* Copies `bytes` in pieces of `piece`, and verifies them. */
 static struct finding copy_in_pieces(const struct node *node, size_t bytes, size_t piece,
                                      size_t ring_bytes, struct finding found)
