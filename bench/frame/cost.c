@@ -80,26 +80,26 @@ static void count_packets(const struct host_job *job, struct host_cost *cost)
     cost->aql_packets = (double)(after.aql_packets - before.aql_packets) / job->calls;
 }
 
-struct host_cost measure_host_cost(const struct host_job *given, unsigned rounds)
+struct host_cost measure_host_cost(const struct host_job *job, unsigned rounds)
 {
     struct host_cost cost = {UNKNOWN, UNKNOWN, UNKNOWN, UNKNOWN, UNKNOWN, UNKNOWN, UNKNOWN};
-    struct host_job job = *given;
+    struct host_job whole = *job;
     double *samples = must_alloc(rounds, sizeof *samples);
 
-    job.calls += !job.calls;
-    job.items += !job.items;
+    whole.calls += !whole.calls;
+    whole.items += !whole.items;
     for (unsigned i = 0; i < WARM_UP_ROUNDS; i++)
-        time_round(&job);
+        time_round(&whole);
     for (unsigned i = 0; i < rounds; i++)
-        samples[i] = time_round(&job);
-    cost.ns = percentile(samples, rounds, 50) / job.calls / (double)job.items;
+        samples[i] = time_round(&whole);
+    cost.ns = percentile(samples, rounds, 50) / whole.calls / (double)whole.items;
     free(samples);
 
     /* A call that waits would have its spinning counted. */
-    if (!job.needs_engines && cost.ns * (double)job.items < MAX_COUNTED_NS)
-        count_instructions(&job, &cost);
+    if (!whole.needs_engines && cost.ns * (double)whole.items < MAX_COUNTED_NS)
+        count_instructions(&whole, &cost);
     if (anvil_sim_present())
-        count_packets(&job, &cost);
+        count_packets(&whole, &cost);
     return cost;
 }
 

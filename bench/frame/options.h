@@ -41,10 +41,11 @@ unsigned parse_choice(const struct argp_state *state, const char *text, const ch
 /* A bit for each of `names` in a list parted by commas. "all" sets every one. */
 unsigned parse_choices(const struct argp_state *state, const char *text, const char *const names[]);
 
-/* Walks what parse_choices gave. */
+/* Walks what parse_choices gave. NOLINTBEGIN(bugprone-macro-parentheses): it declares `index`. */
 #define FOR_EACH_BIT(index, mask)                                                                  \
     for (unsigned index = 0; (mask) >> (index); (index)++)                                         \
         if ((mask) >> (index) & 1)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 struct size_text {
     char text[24];

@@ -405,3 +405,5 @@ const struct operation operations[] = {
     {0},
 };
 /* clang-format on */
+
+_Static_assert(sizeof operations / sizeof *operations <= MAX_OPERATIONS + 1, "too many operations");

@@ -5,6 +5,10 @@
 #include "workload/copier.h"
 #include "workload/layout.h"
 
+enum {
+    MAX_OPERATIONS = 31 /* one bit each */
+};
+
 /* What a call works on. */
 struct workbench {
     struct copier copier; /* first, for its own calls; it has the layout's ranges once a call */

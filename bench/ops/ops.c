@@ -9,7 +9,6 @@
 
 enum {
     PAGE_BYTES = 4096,
-    MAX_OPERATIONS = 32, /* the bits of parse_choices */
 };
 
 struct ops_options {
@@ -151,12 +150,12 @@ int ops_main(int argc, char **argv)
         COLUMN_VERIFIED,
         {0},
     };
-    static const struct input quick[] = {{1, 64, 32}, {0}}, slow[] = {{1, 64, 2}, {0}};
+    static const struct input quick = {1, 64, 32}, slow = {1, 64, 2};
     struct ops_options options = {.libraries = ALL_LIBRARIES, .rounds = 11};
     struct common_options common;
     struct node node;
 
-    for (unsigned i = 0; i < MAX_OPERATIONS && operations[i].name; i++) {
+    for (unsigned i = 0; operations[i].name; i++) {
         options.names[i] = operations[i].name;
         options.chosen |= 1U << i;
     }
@@ -167,12 +166,11 @@ int ops_main(int argc, char **argv)
     progress_begin((size_t)__builtin_popcount(options.chosen));
     FOR_EACH_BIT(i, options.chosen) {
         const struct operation *operation = &operations[i];
-        const struct input *input = operation->inputs;
 
         progress_step("%s", operation->name);
-        if (!input)
-            input = operation->blocks ? slow : quick;
-        for (; input->calls; input++)
+        if (!operation->inputs)
+            measure(&report, &node, &options, operation, operation->blocks ? &slow : &quick);
+        for (const struct input *input = operation->inputs; input && input->calls; input++)
             measure(&report, &node, &options, operation, input);
     }
     report_note(&report,

@@ -56,11 +56,11 @@ void copier_close(struct copier *copier);
 
 void copier_submit_all(struct copier *copier);
 
-/* Until all that was started has landed. */
-void copier_wait(void *copier);
+/* Until all that was started has landed. `state` is the copier, as a host_job passes it. */
+void copier_wait(void *state);
 
 /* The same, for callers who have put work of their own on its channels. */
-void copier_drain(void *copier);
+void copier_drain(void *state);
 
 /* A round of one call for each range. */
 struct host_job copier_job(struct copier *copier);
