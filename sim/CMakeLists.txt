@@ -1,0 +1,51 @@
+# The simulator is preloaded into any program, so it is never built with a sanitizer.
+foreach(property COMPILE_OPTIONS LINK_OPTIONS)
+  get_directory_property(options ${property})
+  list(FILTER options EXCLUDE REGEX sanitize)
+  set_directory_properties(PROPERTIES ${property} "${options}")
+endforeach()
+
+# The built-in machines, as strings.
+file(GLOB descriptions CONFIGURE_DEPENDS machines/*.machine)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${descriptions})
+set(machines "")
+foreach(description IN LISTS descriptions)
+  cmake_path(GET description STEM name)
+  file(READ ${description} text)
+  string(REGEX REPLACE "#[^\n]*" "" text "${text}")
+  string(REPLACE "\n" "\\n" text "${text}")
+  string(APPEND machines "    {\"${name}\", \"${text}\"},\n")
+endforeach()
+file(CONFIGURE OUTPUT builtin_machines.c CONTENT [[
+#include "machine/machine.h"
+
+const struct builtin_machine builtin_machines[] = {
+@machines@    {0},
+};
+]] @ONLY)
+
+add_library(anvil_sim_node OBJECT
+            machine/capture.c machine/description.c machine/masks.c machine/text.c machine/topology.c
+            node/allocations.c node/counters.c node/members.c node/node.c
+            ${CMAKE_CURRENT_BINARY_DIR}/builtin_machines.c)
+target_include_directories(anvil_sim_node PUBLIC . ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(anvil_sim_node PUBLIC Threads::Threads)
+
+add_library(anvil-sim-preload MODULE
+            control.c
+            libc/calls.c libc/files.c libc/folders.c libc/sysfs.c
+            driver/doorbells.c driver/events.c driver/ioctl.c driver/memory.c driver/process.c
+            driver/queues.c driver/render.c
+            engine/access.c engine/adversary.c engine/aql.c engine/cache.c engine/code_object.c
+            engine/kernels.c engine/lockstep.c engine/scheduler.c engine/sdma.c engine/stand_ins.c
+            engine/timing.c engine/transfer.c)
+target_include_directories(anvil-sim-preload SYSTEM PRIVATE ${ANVIL_ROCM}/include)
+target_link_libraries(anvil-sim-preload PRIVATE anvil_sim_node ${CMAKE_DL_LIBS})
+target_link_options(anvil-sim-preload PRIVATE LINKER:-Bsymbolic,-z,defs,-z,now)
+set_target_properties(anvil_sim_node anvil-sim-preload PROPERTIES C_VISIBILITY_PRESET hidden)
+
+add_executable(anvil-sim launcher.c)
+target_link_libraries(anvil-sim PRIVATE anvil_sim_node)
+target_compile_definitions(anvil-sim PRIVATE ANVIL_VERSION="${PROJECT_VERSION}"
+                           ANVIL_SIM_LIBRARY="../lib/$<TARGET_FILE_NAME:anvil-sim-preload>")
+add_dependencies(anvil-sim anvil-sim-preload)

@@ -1,0 +1,166 @@
+/*
+ * Doorbells are plain memory that the engine thread polls, so that a ring costs the program one
+ * store, as on hardware. To count each store, the page is made read-only and the store emulated.
+ */
+#include "driver/driver.h"
+#include "engine/engine.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <ucontext.h>
+
+static struct sigaction program_action;
+
+struct doorbell_page *doorbell_page(unsigned gpu)
+{
+    if (process.doorbells[gpu])
+        return process.doorbells[gpu];
+
+    struct doorbell_page *page = calloc(1, sizeof *page);
+
+    if (!page)
+        return NULL;
+    node_lock();
+    page->allocation = allocation_create(process.member, HOST, DOORBELL_PAGE_BYTES);
+    node_unlock();
+    if (!page->allocation || !(page->view = view_allocation(page->allocation))) {
+        free(page);
+        return NULL;
+    }
+    return process.doorbells[gpu] = page;
+}
+
+static struct doorbell_map *map_holding(uintptr_t address)
+{
+    for (unsigned i = 0; i < process.doorbell_map_count; i++) {
+        uintptr_t start = process.doorbell_maps[i].address;
+
+        if (start ? address - start < DOORBELL_PAGE_BYTES : address == 0)
+            return &process.doorbell_maps[i];
+    }
+    return NULL;
+}
+
+void doorbell_forget(uint64_t address)
+{
+    struct doorbell_map *map = map_holding(address);
+
+    if (map)
+        map->address = 0;
+}
+
+/* Safe in a signal handler. */
+static void ring(const struct doorbell_map *map, uintptr_t address, uint64_t value)
+{
+    struct doorbell_page *page = process.doorbells[map->gpu];
+    size_t index = (address - map->address) / sizeof value;
+    const struct queue *queue = page->queues[index];
+
+    if (queue && queue->slot && node->machine.settings.exact_doorbells)
+        queue_count_doorbell(queue);
+    page->view[index] = value;
+    member_wake(process.member);
+}
+
+/* Decodes a 64-bit mov or xchg from a register to memory. Returns its length, or 0. */
+static size_t decode_store(const uint8_t *code, const greg_t *registers, uint64_t *value)
+{
+    static const int by_number[16] = {REG_RAX, REG_RCX, REG_RDX, REG_RBX, REG_RSP, REG_RBP,
+                                      REG_RSI, REG_RDI, REG_R8,  REG_R9,  REG_R10, REG_R11,
+                                      REG_R12, REG_R13, REG_R14, REG_R15};
+    bool wide = (code[0] & 0xf8) == 0x48;
+
+    if (!wide || (code[1] != 0x89 && code[1] != 0x87))
+        return 0;
+
+    unsigned mode = code[2] >> 6;
+    bool indexed = (code[2] & 7) == 4;
+    bool no_base = mode == 0 && (code[indexed ? 3 : 2] & 7) == 5;
+
+    *value = (uint64_t)registers[by_number[(code[0] & 4) << 1 | (code[2] >> 3 & 7)]];
+    return 3 + indexed + (mode == 2 || no_base ? 4 : mode);
+}
+
+static void emulate_store(int number, siginfo_t *info, void *context)
+{
+    greg_t *registers = ((ucontext_t *)context)->uc_mcontext.gregs;
+    uintptr_t address = (uintptr_t)info->si_addr;
+    const struct doorbell_map *map = address ? map_holding(address) : NULL;
+    uint64_t value;
+
+    if (!map) {
+        /* The fault will come again, and go to the program's handler. */
+        sigaction(number, &program_action, NULL);
+        return;
+    }
+
+    size_t length = decode_store((const uint8_t *)registers[REG_RIP], registers, &value);
+
+    if (length == 0 || address % sizeof value != 0) {
+        violation("the doorbell at %#" PRIxPTR " must be rung with one 64-bit store", address);
+        abort();
+    }
+    ring(map, address, value);
+    registers[REG_RIP] += (greg_t)length;
+}
+
+static void trap_stores(void)
+{
+    struct sigaction action = {.sa_sigaction = emulate_store, .sa_flags = SA_SIGINFO | SA_ONSTACK};
+    struct sigaction previous;
+
+    if (sigaction(SIGSEGV, &action, &previous) == 0 && previous.sa_sigaction != emulate_store)
+        program_action = previous;
+}
+
+int doorbell_mmap(struct mapping *mapping)
+{
+    uint64_t gpu = (mapping->offset & ~OFFSET_KIND) >> OFFSET_GPU_SHIFT;
+    struct doorbell_map *map = map_holding(0);
+
+    if (gpu >= MAX_GPUS || !process.doorbells[gpu] || mapping->bytes != DOORBELL_PAGE_BYTES)
+        return -EINVAL;
+    if (!map && process.doorbell_map_count == MAX_DOORBELL_MAPS)
+        return -ENOMEM;
+    if (node->machine.settings.exact_doorbells) {
+        mapping->protection &= ~PROT_WRITE;
+        trap_stores();
+    }
+
+    int rc = map_node_file(mapping, process.doorbells[gpu]->allocation->offset);
+
+    if (rc < 0)
+        return rc;
+    doorbell_forget((uintptr_t)mapping->address);
+    if (!map)
+        map = &process.doorbell_maps[process.doorbell_map_count++];
+    map->gpu = (unsigned)gpu;
+    map->address = (uintptr_t)mapping->address;
+    return 0;
+}
+
+void anvil_sim_kernel_doorbell(volatile uint64_t *doorbell, uint64_t value)
+{
+    uintptr_t address = (uintptr_t)doorbell;
+
+    process_lock();
+
+    const struct doorbell_map *map = address ? map_holding(address) : NULL;
+    const struct buffer *buffer = buffer_at(address);
+
+    if (!map || !buffer || !(buffer->mapped & BIT(map->gpu))) {
+        violation("a kernel rang %#" PRIxPTR ", which is no doorbell mapped on a GPU", address);
+    } else {
+        const struct queue *queue =
+            process.doorbells[map->gpu]->queues[(address - map->address) / sizeof value];
+
+        if (queue && queue->deaf_to_kernels)
+            node->dropped_doorbells++;
+        else
+            ring(map, address, value);
+    }
+    process_unlock();
+}

@@ -1,0 +1,122 @@
+/*
+ * The model of time. A packet keeps its engine for a fixed cost. Its bytes then keep the engine
+ * and each link on their way, at the slowest link's rate, one span at a time so that others can
+ * take turns. Each direction of a link is a resource of its own.
+ */
+#include "engine/engine.h"
+
+#define SPAN_BYTES (UINT64_C(256) << 10)
+
+/* Packets up to this size cost only `packet_ns`. */
+#define SMALL_BYTES 4096
+
+/* From the source, and to two destinations, each through the host at worst. */
+#define MAX_LINKS 6
+
+struct route {
+    unsigned count;
+    uint64_t *busy_until[MAX_LINKS];
+    uint64_t gb_per_s;
+    bool remote;
+};
+
+void timing_start_packet(struct queue *queue)
+{
+    const struct settings *settings = &node->machine.settings;
+    uint64_t cost =
+        settings->packet_ns + (queue->transfer.bytes > SMALL_BYTES ? settings->burst_ns : 0);
+
+    if (queue->costless)
+        return;
+    if (!queue->engine) {
+        queue->due += cost;
+        return;
+    }
+    node_lock();
+    queue->due = MAX(queue->due, queue->engine->busy_until) + cost;
+    queue->engine->busy_until = queue->due;
+    node_unlock();
+}
+
+static unsigned package_of(unsigned place)
+{
+    return place == HOST ? HOST : node->machine.gpus[place].package;
+}
+
+static void add_link(struct route *route, unsigned from, unsigned to, uint64_t gb_per_s)
+{
+    uint64_t *link = &node->link_busy_until[package_of(from)][package_of(to)];
+    unsigned crossings = 1;
+
+    /* Both destinations of a broadcast may lie behind one link. */
+    for (unsigned i = 0; i < route->count; i++)
+        crossings += route->busy_until[i] == link;
+    route->busy_until[route->count++] = link;
+    route->gb_per_s = MIN(route->gb_per_s, MAX(gb_per_s / crossings, 1));
+}
+
+static void add_hop(struct route *route, const struct queue *queue, unsigned from, unsigned to)
+{
+    const struct settings *settings = &node->machine.settings;
+    bool slow = queue->engine && (settings->slow_to_host_engines & BIT(queue->engine_id));
+
+    if (from == to)
+        return;
+    route->remote = true;
+    node->link_bytes[from][to] += queue->span.end - queue->span.begin;
+    if (package_of(from) == package_of(to))
+        return;
+    if (machine_same_hive(&node->machine, from, to)) {
+        add_link(route, from, to, settings->xgmi_gb_per_s);
+        return;
+    }
+    if (from != HOST)
+        add_link(route, from, HOST, settings->pcie_gb_per_s);
+    if (to != HOST)
+        add_link(route, HOST, to, settings->pcie_gb_per_s);
+    if (to == HOST && slow)
+        route->gb_per_s = MIN(route->gb_per_s, settings->slow_to_host_gb_per_s);
+}
+
+/* An address that will fault counts as local. */
+static unsigned place_of(const struct queue *queue, const struct window *window)
+{
+    const struct buffer *buffer =
+        buffer_at(transfer_address(&queue->transfer, window, queue->span.begin));
+
+    return buffer ? buffer->place : queue->gpu;
+}
+
+void timing_next_span(struct queue *queue)
+{
+    const struct transfer *transfer = &queue->transfer;
+    struct route route = {.gb_per_s = UINT64_MAX};
+
+    queue->span.begin = queue->span.end;
+    queue->span.end = MIN(transfer->bytes, queue->span.begin + SPAN_BYTES);
+
+    node_lock();
+    if (!transfer->data && !transfer->pattern_bytes)
+        add_hop(&route, queue, place_of(queue, &transfer->from), queue->gpu);
+    add_hop(&route, queue, queue->gpu, place_of(queue, &transfer->to));
+    if (transfer->second_to)
+        add_hop(&route, queue, queue->gpu,
+                place_of(queue, &(struct window){.address = transfer->second_to}));
+    if (!route.remote)
+        node->link_bytes[queue->gpu][queue->gpu] += queue->span.end - queue->span.begin;
+
+    /* No rate is published for a copy within a package, but one engine just fills one link. */
+    if (route.count == 0)
+        route.gb_per_s = node->machine.settings.xgmi_gb_per_s;
+
+    if (queue->engine)
+        queue->due = MAX(queue->due, queue->engine->busy_until);
+    for (unsigned i = 0; i < route.count; i++)
+        queue->due = MAX(queue->due, *route.busy_until[i]);
+    queue->due += queue->span.end / route.gb_per_s - queue->span.begin / route.gb_per_s;
+    if (queue->engine)
+        queue->engine->busy_until = queue->due;
+    for (unsigned i = 0; i < route.count; i++)
+        *route.busy_until[i] = queue->due;
+    node_unlock();
+}

@@ -1,0 +1,186 @@
+/*
+ * Opens the simulator's files. Each descriptor is a memory file. A device's or a folder's is empty
+ * and bears its identity in its size, which dup, fork and exec preserve with no table to keep.
+ */
+#include "libc/files.h"
+
+#include "driver/driver.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <sys/sysmacros.h>
+#include <unistd.h>
+
+#define SIZE_MARK    UINT64_C(0x51a7d0)
+#define RENDER_MAJOR 226
+#define KFD_MAJOR    235
+
+bool simulating(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+    pthread_once(&once, node_attach);
+    return node != NULL;
+}
+
+void *hidden_function(_Atomic(void *) *cache, const char *name)
+{
+    void *function = atomic_load_explicit(cache, memory_order_relaxed);
+
+    if (!function)
+        *cache = function = dlsym(RTLD_NEXT, name);
+    return function;
+}
+
+static struct descriptor identify(const struct stat *status)
+{
+    uint64_t size = (uint64_t)status->st_size;
+
+    if (size >> 40 != SIZE_MARK || status->st_nlink != 0)
+        return (struct descriptor){.kind = FILE_REAL};
+    return (struct descriptor){(uint8_t)(size >> 32), (uint32_t)size, status->st_ino};
+}
+
+struct descriptor descriptor_identify(int descriptor)
+{
+    struct stat status = {0};
+    int error = errno;
+
+    if (descriptor >= 0)
+        syscall(SYS_fstat, descriptor, &status);
+    errno = error;
+    return identify(&status);
+}
+
+static void set_type(struct stat *status, enum file_kind kind, unsigned gpu)
+{
+    status->st_nlink = 1;
+    status->st_size = kind == FILE_TEXT ? PAGE_BYTES : 0;
+    if (kind == FILE_TEXT) {
+        status->st_mode = S_IFREG | 0444;
+    } else if (kind == FILE_FOLDER) {
+        status->st_mode = S_IFDIR | 0555;
+    } else {
+        status->st_mode = S_IFCHR | 0666;
+        status->st_rdev = kind == FILE_KFD
+                              ? makedev(KFD_MAJOR, 0)
+                              : makedev(RENDER_MAJOR, node->machine.gpus[gpu].render_minor);
+    }
+}
+
+void descriptor_disguise(struct stat *status)
+{
+    struct descriptor descriptor = identify(status);
+
+    if (descriptor.kind != FILE_REAL && simulating())
+        set_type(status, descriptor.kind, descriptor.value);
+}
+
+/* Appends a path's components, and resolves "." and "..": these folders hold no symbolic link. */
+static bool join(char normal[MAX_VIRTUAL_PATH], const char *path)
+{
+    size_t used = strlen(normal);
+
+    while (*(path += strspn(path, "/"))) {
+        size_t length = strcspn(path, "/");
+
+        if (length == 2 && path[0] == '.' && path[1] == '.') {
+            while (used > 0 && normal[--used] != '/')
+                continue;
+        } else if (length != 1 || path[0] != '.') {
+            if (used + 1 + length >= MAX_VIRTUAL_PATH)
+                return false;
+            normal[used++] = '/';
+            memcpy(normal + used, path, length);
+            used += length;
+        }
+        path += length;
+    }
+    normal[used] = '\0';
+    return true;
+}
+
+static bool path_of_folder(int folder, char path[MAX_VIRTUAL_PATH])
+{
+    char link[32];
+    char target[MAX_VIRTUAL_PATH + 32] = "";
+
+    if (descriptor_identify(folder).kind != FILE_FOLDER)
+        return false;
+    snprintf(link, sizeof link, "/proc/self/fd/%d", folder);
+    if (readlink(link, target, sizeof target - 1) < 0)
+        return false;
+    *strchrnul(target, ' ') = '\0'; /* "/memfd:PATH (deleted)" */
+    return join(path, target + strlen("/memfd:"));
+}
+
+bool file_find(int folder, const char *path, struct file *file)
+{
+    /* libc declares these paths never NULL, so the compiler must not learn where this came from. */
+    const char *volatile given = path;
+
+    file->path[0] = '\0';
+    if (!given || !(path[0] == '/' ? sysfs_concerns(path) : path_of_folder(folder, file->path)))
+        return false;
+    if (!join(file->path, path) || !simulating())
+        return false;
+    sysfs_describe(file);
+    return file->kind != FILE_REAL;
+}
+
+static int refuse(int error)
+{
+    errno = error;
+    return -1;
+}
+
+int file_access(const struct file *file, int mode)
+{
+    bool read_only = file->kind == FILE_TEXT || file->kind == FILE_FOLDER;
+    bool forbidden = file->kind == FILE_KFD && node->machine.settings.kfd == KFD_FORBIDDEN;
+
+    if (file->kind == FILE_MISSING)
+        return refuse(ENOENT);
+    return (read_only && (mode & W_OK)) || (forbidden && mode != F_OK) ? refuse(EACCES) : 0;
+}
+
+int file_open(const struct file *file, int flags)
+{
+    uint64_t value = file->kind == FILE_KFD ? (uint64_t)getpid() : file->gpu;
+    uint64_t size = SIZE_MARK << 40 | (uint64_t)file->kind << 32 | value;
+    int rc;
+
+    if (file_access(file, (flags & O_ACCMODE) == O_RDONLY ? R_OK : W_OK) != 0)
+        return -1;
+    if ((flags & O_DIRECTORY) && file->kind != FILE_FOLDER)
+        return refuse(ENOTDIR);
+    if (file->kind == FILE_KFD && (rc = driver_open()) < 0)
+        return refuse(-rc);
+
+    int descriptor = memfd_create(file->path, flags & O_CLOEXEC ? MFD_CLOEXEC : 0);
+
+    if (descriptor < 0)
+        return -1;
+    if (file->kind == FILE_TEXT ? pwrite(descriptor, file->text, file->bytes, 0) >= 0
+                                : ftruncate(descriptor, (off_t)size) == 0)
+        return descriptor;
+    rc = errno;
+    close(descriptor);
+    return refuse(rc);
+}
+
+int file_status(const struct file *file, struct stat *status)
+{
+    if (file_access(file, F_OK) != 0)
+        return -1;
+    *status = (struct stat){.st_blksize = PAGE_BYTES};
+    for (const char *letter = file->path; *letter; letter++)
+        status->st_ino = status->st_ino * 131 + (unsigned char)*letter;
+    set_type(status, file->kind, file->gpu);
+    return 0;
+}

@@ -1,0 +1,77 @@
+/* Numbers, properties and small files. */
+#include "machine/machine.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static unsigned property_index(const struct properties *properties, const char *name)
+{
+    unsigned i = 0;
+
+    while (i < properties->count && strcmp(properties->list[i].name, name) != 0)
+        i++;
+    return i;
+}
+
+uint64_t property_get(const struct properties *properties, const char *name)
+{
+    unsigned i = property_index(properties, name);
+
+    return i < properties->count ? properties->list[i].value : 0;
+}
+
+bool property_set(struct properties *properties, const char *name, uint64_t value)
+{
+    unsigned i = property_index(properties, name);
+    size_t bytes = strlen(name) + 1;
+
+    if (i == MAX_PROPERTIES || bytes > sizeof properties->list[i].name)
+        return false;
+    memcpy(properties->list[i].name, name, bytes);
+    properties->list[i].value = value;
+    properties->count = MAX(properties->count, i + 1);
+    return true;
+}
+
+bool parse_number(const char *word, uint64_t *number)
+{
+    char *end;
+
+    if (!word || !isdigit((unsigned char)word[0]))
+        return false;
+    errno = 0;
+    *number = strtoull(word, &end, strncasecmp(word, "0x", 2) == 0 ? 16 : 10);
+    return errno == 0 && *end == '\0';
+}
+
+bool read_text(const char *path, char *text, size_t capacity)
+{
+    FILE *file = fopen(path, "re");
+
+    if (!file)
+        return false;
+
+    size_t bytes = fread(text, 1, capacity, file);
+    int error = ferror(file) ? errno : 0;
+
+    fclose(file);
+    errno = bytes == capacity ? EFBIG : error;
+    text[MIN(bytes, capacity - 1)] = '\0';
+    return errno == 0;
+}
+
+bool complain(const char *format, ...)
+{
+    char line[1024];
+    va_list arguments;
+
+    va_start(arguments, format);
+    vsnprintf(line, sizeof line, format, arguments);
+    va_end(arguments);
+    dprintf(2, "anvil-sim: %s\n", line);
+    return false;
+}

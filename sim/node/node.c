@@ -1,0 +1,182 @@
+/* Creates and finds the node's shared state. */
+#include "node/node.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/random.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+#define FILE_BYTES BIT(62)
+
+/* Out of the way of shell scripts, which number their own descriptors. */
+#define FIRST_DESCRIPTOR 200
+
+struct node *node;
+int node_file = -1;
+
+static struct node *map_node(int file)
+{
+    void *memory = mmap(NULL, sizeof *node, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+
+    return memory == MAP_FAILED ? NULL : memory;
+}
+
+static int move_up(int file)
+{
+    int moved = file < 0 ? -1 : fcntl(file, F_DUPFD, FIRST_DESCRIPTOR);
+
+    if (moved < 0)
+        return file;
+    close(file);
+    return moved;
+}
+
+static int initialise(struct node *fresh, const char *source, const char *overrides)
+{
+    struct machine *machine = &fresh->machine;
+    pthread_mutexattr_t attributes;
+
+    if (!source)
+        memcpy(machine, &node->machine,
+               (size_t)((char *)&node->machine.nodes[node->machine.node_count] -
+                        (char *)&node->machine));
+    if ((source && !machine_load(machine, source)) ||
+        (overrides && !machine_amend(machine, overrides, "overrides")) || !machine_build(machine))
+        return -EINVAL;
+
+    pthread_mutexattr_init(&attributes);
+    pthread_mutexattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED);
+    pthread_mutexattr_setrobust(&attributes, PTHREAD_MUTEX_ROBUST);
+    pthread_mutex_init(&fresh->lock, &attributes);
+    pthread_mutexattr_destroy(&attributes);
+
+    fresh->layout = sizeof *fresh;
+    fresh->clock = FIRST_INSTANT;
+    fresh->next_offset = roundup(sizeof *fresh, PAGE_BYTES);
+    return getrandom(fresh->identity, sizeof fresh->identity, 0) < 0 ? -errno : 0;
+}
+
+/* Children inherit the descriptor. Those whose parent closed it open the creator's. */
+static int advertise(int file)
+{
+    struct stat status;
+    char value[64];
+
+    if (fstat(file, &status) != 0)
+        return -errno;
+    snprintf(value, sizeof value, "%d %d %ju", getpid(), file, (uintmax_t)status.st_ino);
+    return setenv(NODE_VARIABLE, value, 1) == 0 ? 0 : -errno;
+}
+
+int node_create(const char *source, const char *overrides, uint64_t adversary)
+{
+    int file = move_up(memfd_create("anvil-sim", 0));
+    struct node *fresh = file >= 0 && ftruncate(file, FILE_BYTES) == 0 ? map_node(file) : NULL;
+    int rc = fresh ? initialise(fresh, source, overrides) : -errno;
+
+    if (fresh && rc == 0 && (rc = advertise(file)) == 0) {
+        if (node) {
+            munmap(node, sizeof *node);
+            close(node_file);
+        }
+        fresh->adversary = adversary;
+        node = fresh;
+        node_file = file;
+        return 0;
+    }
+    if (rc != -EINVAL)
+        complain("cannot create a node: %s", strerror(-rc));
+    if (fresh)
+        munmap(fresh, sizeof *fresh);
+    if (file >= 0)
+        close(file);
+    return rc;
+}
+
+static bool is_node_file(int file, uint64_t inode)
+{
+    struct stat status;
+
+    return fstat(file, &status) == 0 && status.st_ino == inode && status.st_size == FILE_BYTES;
+}
+
+void node_attach(void)
+{
+    char *value = getenv(NODE_VARIABLE);
+
+    if (!value)
+        return;
+
+    long creator = strtol(value, &value, 10);
+    int file = (int)strtol(value, &value, 10);
+    uint64_t inode = strtoull(value, &value, 10);
+
+    if (!is_node_file(file, inode)) {
+        char path[64];
+
+        snprintf(path, sizeof path, "/proc/%ld/fd/%d", creator, file);
+        file = move_up(open(path, O_RDWR));
+    }
+
+    struct node *found = is_node_file(file, inode) ? map_node(file) : NULL;
+
+    if (!found || found->layout != sizeof *found) {
+        complain("process %d cannot reach the node that process %ld made: that one has ended, or "
+                 "is another version of the simulator",
+                 getpid(), creator);
+        _exit(ANVIL_SIM_VIOLATION_STATUS);
+    }
+    node = found;
+    node_file = file;
+}
+
+void node_lock(void)
+{
+    if (pthread_mutex_lock(&node->lock) == EOWNERDEAD)
+        pthread_mutex_consistent(&node->lock);
+}
+
+void node_unlock(void)
+{
+    pthread_mutex_unlock(&node->lock);
+}
+
+void violation(const char *format, ...)
+{
+    char sentence[sizeof node->violations[0]];
+    va_list arguments;
+
+    va_start(arguments, format);
+    vsnprintf(sentence, sizeof sentence, format, arguments);
+    va_end(arguments);
+
+    node_lock();
+    if (node->violation_count < MAX_VIOLATIONS)
+        memcpy(node->violations[node->violation_count], sentence, sizeof sentence);
+    node->violation_count++;
+    node_unlock();
+
+    if (node->collecting)
+        return;
+    complain("violation in process %d: %s", getpid(), sentence);
+    if (node->machine.settings.on_violation)
+        return;
+    node->failed = true;
+    _exit(ANVIL_SIM_VIOLATION_STATUS);
+}
+
+uint64_t host_time(void)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * SECOND + (uint64_t)now.tv_nsec;
+}
