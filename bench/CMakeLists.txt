@@ -18,3 +18,5 @@ add_executable(anvil-bench
                workload/bare_ring.c workload/copier.c workload/flow.c workload/layout.c
                workload/thunk.c workload/transfer.c)
 target_link_libraries(anvil-bench PRIVATE anvil_bench_frame rocm::hsakmt)
+
+add_subdirectory(topo)

@@ -121,11 +121,16 @@ static unsigned spread_start(uint32_t engines, unsigned ordinal, unsigned peers)
     return (unsigned)__builtin_ctz(engines);
 }
 
-/* Whole MI300X-like GPUs in a hive of eight, whose OAM ids, as far as they show, are distinct. */
+bool oam_table_may_apply(const struct gpu *gpu)
+{
+    return is_mi300_family(gpu) && gpu->general_engines == 2 && gpu->xgmi_engines == 14 &&
+           gpu->xgmi_peers == OAM_COUNT - 1;
+}
+
+/* The OAM ids in the hive, as far as they show, must also be in the table and distinct. */
 static bool fits_oam_table(const struct anvil_topology *topology, const struct gpu *gpu)
 {
-    if (!is_mi300_family(gpu) || gpu->general_engines != 2 || gpu->xgmi_engines != 14 ||
-        gpu->xgmi_peers != OAM_COUNT - 1)
+    if (!oam_table_may_apply(gpu))
         return false;
 
     uint32_t seen = 0;

@@ -2,15 +2,13 @@
 #ifndef ANVIL_TOPOLOGY_ENGINES_H
 #define ANVIL_TOPOLOGY_ENGINES_H
 
-#include <anvil/anvil.h>
+#include <anvil/topology.h>
 
 #include <stdbool.h>
 
 enum {
     MAX_ENGINES = 32 /* the width of the driver's mask */
 };
-
-struct anvil_topology;
 
 /* One GPU node of KFD. Plain data; it lives as long as its topology. */
 struct gpu {
@@ -25,6 +23,7 @@ struct gpu {
     unsigned xgmi_peers; /* with those that are hidden from this process */
     uint64_t address;    /* `pci` as a number */
     uint16_t vendor_id, device_id;
+    struct place *place;
 };
 
 struct link {
@@ -49,7 +48,6 @@ struct engine_choice {
 /* Reads the live KFD tree alone: no hwloc, no NICs, no runtime. Skips nodes that it may not read.
  */
 int topology_load_gpus(struct anvil_topology **topology);
-void anvil_topology_free(struct anvil_topology *topology);
 
 unsigned topology_gpu_count(const struct anvil_topology *topology);
 const struct gpu *topology_gpu_at(const struct anvil_topology *topology, unsigned index);
@@ -70,5 +68,8 @@ unsigned rank_engines(const struct anvil_topology *topology, const struct engine
 
 /* For a driver that picks the engine itself: whether what it gave may serve the request. */
 bool engine_allowed(const struct engine_request *request, unsigned engine);
+
+/* Whether the GPU is of the kind, and in a hive of the size, that the OAM table describes. */
+bool oam_table_may_apply(const struct gpu *gpu);
 
 #endif

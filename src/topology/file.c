@@ -4,49 +4,103 @@
 
 #include <ctype.h>
 #include <dirent.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
-#define BLANKS          " \t\r\n"
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
+
+__attribute__((format(printf, 2, 0))) static int vformat_path(char path[static PATH_MAX],
+                                                              const char *format, va_list arguments)
+{
+    if (vsnprintf(path, PATH_MAX, format, arguments) >= PATH_MAX)
+        return fail(ENAMETOOLONG, "the path %.200s... is too long", path);
+    return 0;
+}
 
 int format_path(char path[static PATH_MAX], const char *format, ...)
 {
     va_list arguments;
 
     va_start(arguments, format);
-    int length = vsnprintf(path, PATH_MAX, format, arguments);
+    int rc = vformat_path(path, format, arguments);
     va_end(arguments);
-    return length < PATH_MAX ? 0 : fail(ENAMETOOLONG, "the path %.200s... is too long", path);
+    return rc;
 }
 
-static int fail_to_read(const char *path)
+int fail_on_path(const char *path)
 {
     int cause = errno ? errno : EIO;
 
     return fail(cause, "%s: %s", path, strerror(cause));
 }
 
-int read_small_file(struct small_file *file)
+int read_small_file(struct small_file *file, const char *path_format, ...)
 {
-    FILE *stream = fopen(file->path, "re");
-    if (!stream)
-        return fail_to_read(file->path);
+    va_list arguments;
 
-    setvbuf(stream, NULL, _IONBF, 0);
-    size_t length = fread(file->text, 1, sizeof file->text, stream);
-    int rc = ferror(stream) ? fail_to_read(file->path) : 0;
-    fclose(stream);
+    va_start(arguments, path_format);
+    int rc = vformat_path(file->path, path_format, arguments);
+    va_end(arguments);
     if (rc)
+        return rc;
+
+    /* One read gives all of such a file. A FIFO in its place must not hold us. */
+    int fd = open(file->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
+    if (fd < 0)
+        return fail_on_path(file->path);
+
+    ssize_t length = read(fd, file->text, sizeof file->text);
+    rc = length < 0 ? fail_on_path(file->path) : 0;
+    close(fd);
+    if (length < 0)
         return rc;
     if (length > MAX_SMALL_FILE_BYTES)
         return fail(EFBIG, "%s: larger than the limit of %d bytes", file->path,
                     MAX_SMALL_FILE_BYTES);
     file->text[length] = '\0';
+    if (strlen(file->text) < (size_t)length)
+        return fail(EINVAL, "%s:1: not plain text; save it as ASCII or UTF-8", file->path);
     return 0;
+}
+
+bool scan_hex(const char **text, uint64_t limit, const char *follower, uint64_t *value)
+{
+    char *rest;
+
+    if (!isxdigit((unsigned char)**text))
+        return false;
+    *value = strtoull(*text, &rest, 16);
+    if (*value > limit || strncmp(rest, follower, strlen(follower)) != 0)
+        return false;
+    *text = rest + strlen(follower);
+    return true;
+}
+
+/* Not strtod, which follows the program's locale. Some writers did, and left a comma. */
+bool scan_decimal(const char **text, double limit, double *value)
+{
+    const char *at = *text + strspn(*text, BLANKS);
+    double number = 0, unit = 1;
+
+    if (!isdigit((unsigned char)*at))
+        return false;
+    for (; isdigit((unsigned char)*at); at++)
+        number = number * 10 + (*at - '0');
+    if (*at == '.' || *at == ',')
+        for (at++; isdigit((unsigned char)*at); at++) {
+            unit /= 10;
+            number += unit * (*at - '0');
+        }
+    if (number > limit)
+        return false;
+    *text = at;
+    *value = number;
+    return true;
 }
 
 bool parse_number(const char *text, size_t length, uint64_t limit, uint64_t *value)
@@ -85,7 +139,8 @@ int parse_properties(const struct small_file *file, const struct property *prope
         for (size_t i = 0; i < count; i++) {
             const struct property *property = &properties[i];
 
-            if (strncmp(property->name, name, length) != 0 || property->name[length])
+            if (*name != *property->name || strncmp(property->name, name, length) != 0 ||
+                property->name[length])
                 continue;
             if (!parse_number(name + length, strcspn(name + length, "#\n"), property->limit,
                               property->value))
@@ -124,7 +179,7 @@ static int collect_numbered(DIR *stream, const char *folder, struct numbers *num
         errno = 0;
         const struct dirent *entry = readdir(stream);
         if (!entry)
-            return errno ? fail_to_read(folder) : 0;
+            return errno ? fail_on_path(folder) : 0;
 
         const char *name = entry->d_name;
         uint64_t number;
@@ -143,7 +198,7 @@ int list_numbered(const char *folder, struct numbers *numbers)
 
     DIR *stream = opendir(folder);
     if (!stream)
-        return fail_to_read(folder);
+        return fail_on_path(folder);
 
     numbers->values = malloc(MAX_NUMBERED_ENTRIES * sizeof *numbers->values);
     int rc = numbers->values ? collect_numbered(stream, folder, numbers)

@@ -1,4 +1,4 @@
-/* Reading the small files and numbered folders of sysfs, or of a copy of it. */
+/* The small files and numbered folders of sysfs, or of a copy of it, and the numbers in them. */
 #ifndef ANVIL_TOPOLOGY_FILE_H
 #define ANVIL_TOPOLOGY_FILE_H
 
@@ -6,6 +6,8 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+
+#define BLANKS " \t\r\n"
 
 enum {
     MAX_SMALL_FILE_BYTES = 16384,
@@ -33,8 +35,11 @@ struct numbers {
 __attribute__((format(printf, 2, 3))) int format_path(char path[static PATH_MAX],
                                                       const char *format, ...);
 
-/* Reads file->path. */
-int read_small_file(struct small_file *file);
+/* Fails with errno, for a call on `path` that has just set it. */
+int fail_on_path(const char *path);
+
+__attribute__((format(printf, 2, 3))) int read_small_file(struct small_file *file,
+                                                          const char *path_format, ...);
 
 /* Lines that name none of the properties are passed over. */
 int parse_properties(const struct small_file *file, const struct property *properties,
@@ -45,6 +50,10 @@ int parse_lone_number(const struct small_file *file, uint64_t limit, uint64_t *v
 
 /* Decimal, or hexadecimal after 0x, with nothing but blanks around it. */
 bool parse_number(const char *text, size_t length, uint64_t limit, uint64_t *value);
+
+/* Each moves *text past a number, and scan_hex past the text that must follow it. */
+bool scan_hex(const char **text, uint64_t limit, const char *follower, uint64_t *value);
+bool scan_decimal(const char **text, double limit, double *value);
 
 /* Of two unsigned ints, for qsort and bsearch. */
 int compare_numbers(const void *left, const void *right);

@@ -1,12 +1,12 @@
-#include "topology/kfd.h"
-
+/* The folders in which KFD describes its nodes and their links. */
 #include "base/error.h"
 #include "topology/file.h"
+#include "topology/readers.h"
 
+#include <fcntl.h>
 #include <stdlib.h>
-#include <string.h>
-
-#define COUNT_OF(array) (sizeof(array) / sizeof *(array))
+#include <sys/ioctl.h>
+#include <unistd.h>
 
 enum {
     LINK_TYPE_XGMI = 11,
@@ -14,6 +14,7 @@ enum {
     LINK_NO_PEER_DMA = 1 << 4,
     WEIGHT_WITHIN_DEVICE = 13,
     WEIGHT_OF_XGMI_HOP = 15,
+    FIRST_MINOR_WITH_ENGINE_IDS = 17,
 };
 
 struct node {
@@ -24,7 +25,7 @@ struct node {
 
 struct reader {
     struct anvil_topology *topology;
-    const char *tree;
+    const char *folder;
     bool live;
     struct numbers numbers;
     struct node *nodes; /* one for each of `numbers` */
@@ -39,24 +40,17 @@ static bool is_hidden(const struct reader *reader, int rc)
 
 static int read_node_file(struct reader *reader, unsigned node, const char *name)
 {
-    int rc = format_path(reader->file.path, "%s/nodes/%u/%s", reader->tree, node, name);
-
-    return rc ? rc : read_small_file(&reader->file);
+    return read_small_file(&reader->file, "%s/%u/%s", reader->folder, node, name);
 }
 
 /* Only a fallback needs it, so a live machine may fail to give it in any way. */
 static int read_oam_id(struct reader *reader, unsigned node, struct gpu *gpu)
 {
-    uint64_t id;
-    int rc;
+    uint64_t id = 0;
+    int rc = reader->live
+                 ? read_small_file(&reader->file, LIVE_PCI_DEVICES "/%s/xgmi_physical_id", gpu->pci)
+                 : read_node_file(reader, node, "xgmi_physical_id");
 
-    if (reader->live) {
-        rc = format_path(reader->file.path, LIVE_PCI_DEVICES "/%s/xgmi_physical_id", gpu->pci);
-        if (!rc)
-            rc = read_small_file(&reader->file);
-    } else {
-        rc = read_node_file(reader, node, "xgmi_physical_id");
-    }
     if (!rc)
         rc = parse_lone_number(&reader->file, INT_MAX, &id);
     gpu->oam_id = rc ? NONE : (int)id;
@@ -99,7 +93,7 @@ static int read_gpu(struct reader *reader, unsigned number, struct node *node)
         return fail(EINVAL, "%s: more than the limit of %d SDMA engines", reader->file.path,
                     MAX_ENGINES);
     if (topology->gpu_count == MAX_GPUS)
-        return fail(EFBIG, "%s: more than the limit of %d GPUs", reader->tree, MAX_GPUS);
+        return fail(EFBIG, "%s: more than the limit of %d GPUs", reader->folder, MAX_GPUS);
 
     struct gpu *gpu = &topology->gpus[topology->gpu_count];
     *gpu = (struct gpu){
@@ -155,14 +149,47 @@ static uint8_t xgmi_hops(uint64_t weight)
     return 1;
 }
 
-/* reader->file holds the link's properties. The driver computes masks for direct links only. */
-static int add_link(struct reader *reader, const struct node *from, bool direct)
+/* Where the weight does not say so, a slot and serial number in common do. */
+static bool share_device(const struct reader *reader, const struct node *a, const struct node *b)
+{
+    const struct gpu *gpus = reader->topology->gpus;
+
+    return a->unique_id && a->unique_id == b->unique_id &&
+           gpus[a->gpu].address >> 3 == gpus[b->gpu].address >> 3;
+}
+
+/* The first link that is listed stands. `to` is NULL for a node that is hidden or missing. */
+static void add_path(struct reader *reader, const struct node *from, const struct node *to,
+                     struct path path)
 {
     struct anvil_topology *topology = reader->topology;
+    struct gpu *gpu = &topology->gpus[from->gpu];
+    bool to_cpu = to && to->is_cpu, to_gpu = to && to->gpu != NONE;
+
+    if (path.link.xgmi && !to_cpu)
+        path.ordinal = (uint16_t)gpu->xgmi_peers++;
+    if (!to_cpu && !to_gpu)
+        return;
+
+    unsigned column = to_gpu ? (unsigned)to->gpu : topology->gpu_count;
+    if (to_gpu && path.link.xgmi && (!path.hops || share_device(reader, from, to))) {
+        path.hops = 0;
+        if (column < gpu->device)
+            gpu->device = topology->gpus[column].device;
+    }
+
+    struct path *slot = path_between(topology, (unsigned)from->gpu, column);
+    if (!slot->exists)
+        *slot = path;
+}
+
+/* reader->file holds the link's properties. The driver computes masks for direct links only. */
+static int read_link(struct reader *reader, const struct node *from, bool direct)
+{
     uint64_t type = 0, number = 0, weight = 0, mask = 0, flags = 0;
     const struct property properties[] = {
         {"type", &type, UINT32_MAX, true},
-        {"node_to", &number, UINT32_MAX, true},
+        {"node_to", &number, INT_MAX, true},
         {"weight", &weight, UINT32_MAX, false},
         {"recommended_sdma_engine_id_mask", &mask, UINT32_MAX, false},
         {"flags", &flags, UINT32_MAX, false},
@@ -171,8 +198,8 @@ static int add_link(struct reader *reader, const struct node *from, bool direct)
     if (rc)
         return rc;
 
-    struct gpu *gpu = &topology->gpus[from->gpu];
     const struct node *to = find_node(reader, (unsigned)number);
+    struct gpu *gpu = &reader->topology->gpus[from->gpu];
     struct path path = {
         .exists = true,
         .link.xgmi = type == LINK_TYPE_XGMI,
@@ -181,25 +208,10 @@ static int add_link(struct reader *reader, const struct node *from, bool direct)
         .hops = type == LINK_TYPE_XGMI ? xgmi_hops(weight) : 0,
         .mask = direct ? (uint32_t)mask : 0,
     };
-    if (to == from)
-        return 0;
-    if (path.link.xgmi && !(to && to->is_cpu))
-        path.ordinal = (uint16_t)gpu->xgmi_peers++;
-    if (!to || (!to->is_cpu && to->gpu == NONE))
-        return 0;
-
-    unsigned column = to->is_cpu ? topology->gpu_count : (unsigned)to->gpu;
-    struct path *slot = path_between(topology, (unsigned)from->gpu, column);
-    if (slot->exists)
-        return 0;
-    if (to->is_cpu && direct)
+    if (to && to->is_cpu && direct && gpu->numa == NONE && number < MAX_NUMA_NODES)
         gpu->numa = (int)number;
-    if (!to->is_cpu && path.link.xgmi && from->unique_id && from->unique_id == to->unique_id &&
-        gpu->address >> 3 == topology->gpus[column].address >> 3)
-        path.hops = 0;
-    if (!to->is_cpu && path.link.xgmi && !path.hops && column < gpu->device)
-        gpu->device = column;
-    *slot = path;
+    if (to != from)
+        add_path(reader, from, to, path);
     return 0;
 }
 
@@ -207,15 +219,14 @@ static int read_links(struct reader *reader, unsigned number, const struct node 
 {
     char folder[PATH_MAX];
     struct numbers links = {0};
-    int rc = format_path(folder, "%s/nodes/%u/%s", reader->tree, number,
-                         direct ? "io_links" : "p2p_links");
+    int rc =
+        format_path(folder, "%s/%u/%s", reader->folder, number, direct ? "io_links" : "p2p_links");
 
     if (!rc && (rc = list_numbered(folder, &links)) == -ENOENT)
         return 0;
     for (unsigned i = 0; !rc && i < links.count; i++) {
-        if (!(rc = format_path(reader->file.path, "%s/%u/properties", folder, links.values[i])) &&
-            !(rc = read_small_file(&reader->file)))
-            rc = add_link(reader, node, direct);
+        if (!(rc = read_small_file(&reader->file, "%s/%u/properties", folder, links.values[i])))
+            rc = read_link(reader, node, direct);
         if (is_hidden(reader, rc))
             rc = 0;
     }
@@ -223,21 +234,36 @@ static int read_links(struct reader *reader, unsigned number, const struct node 
     return rc;
 }
 
+/* KFD numbers its CPU nodes as Linux does, unless some have no CPU: so any other source wins. */
+static int add_numa_nodes(struct reader *reader)
+{
+    struct anvil_topology *topology = reader->topology;
+    struct place *place;
+    int rc = 0;
+
+    if (topology->root.next)
+        return 0;
+    for (unsigned i = 0; !rc && i < reader->numbers.count; i++)
+        if (reader->nodes[i].is_cpu && reader->numbers.values[i] < MAX_NUMA_NODES)
+            rc = numa_place(topology, (int)reader->numbers.values[i], &place);
+    return rc;
+}
+
 static int read_nodes(struct reader *reader)
 {
+    struct anvil_topology *topology = reader->topology;
     const struct numbers *numbers = &reader->numbers;
     int rc;
 
-    reader->nodes = calloc(numbers->count + 1, sizeof *reader->nodes);
-    reader->topology->gpus = calloc(numbers->count + 1, sizeof(struct gpu));
-    if (!reader->nodes || !reader->topology->gpus)
+    if (!(reader->nodes = calloc(numbers->count + 1, sizeof *reader->nodes)))
         return fail_no_memory("the driver's nodes");
-
+    if ((rc = reserve_gpus(topology, numbers->count)))
+        return rc;
     for (unsigned i = 0; i < numbers->count; i++)
         if ((rc = read_node(reader, numbers->values[i], &reader->nodes[i])) &&
             !is_hidden(reader, rc))
             return rc;
-    if ((rc = create_paths(reader->topology)))
+    if ((rc = add_numa_nodes(reader)) || (rc = settle_gpus(topology)))
         return rc;
     for (unsigned i = 0; i < numbers->count; i++) {
         const struct node *node = &reader->nodes[i];
@@ -249,18 +275,18 @@ static int read_nodes(struct reader *reader)
     return 0;
 }
 
-int read_kfd_tree(struct anvil_topology *topology, const char *tree)
+int read_kfd_nodes(struct anvil_topology *topology, const char *folder)
 {
     struct reader *reader = calloc(1, sizeof *reader);
     if (!reader)
         return fail_no_memory("reading the driver's topology");
 
     reader->topology = topology;
-    reader->tree = tree ? tree : LIVE_KFD_TREE;
-    reader->live = !tree;
+    reader->folder = folder ? folder : LIVE_KFD_TREE "/nodes";
+    reader->live = !folder;
 
-    int rc = format_path(reader->file.path, "%s/nodes", reader->tree);
-    if (!rc && !(rc = list_numbered(reader->file.path, &reader->numbers)))
+    int rc = list_numbered(reader->folder, &reader->numbers);
+    if (!rc)
         rc = read_nodes(reader);
     free(reader->numbers.values);
     free(reader->nodes);
@@ -268,25 +294,16 @@ int read_kfd_tree(struct anvil_topology *topology, const char *tree)
     return rc;
 }
 
-int topology_load_gpus(struct anvil_topology **topology)
+bool live_driver_picks_engines(void)
 {
-    struct anvil_topology *loaded = calloc(1, sizeof *loaded);
-    if (!loaded)
-        return fail_no_memory("the topology");
+    struct {
+        uint32_t major, minor;
+    } version = {0};
+    int fd = open("/dev/kfd", O_RDWR | O_CLOEXEC);
+    if (fd < 0)
+        return false;
 
-    int rc = read_kfd_tree(loaded, NULL);
-    if (rc == -ENOENT)
-        rc = fail(ENODEV,
-                  "no AMD GPU driver was found (%s): load amdgpu, or run the program under "
-                  "anvil-sim",
-                  anvil_last_error());
-    else if (!rc && !loaded->gpu_count)
-        rc = fail(ENODEV, "the amdgpu driver shows no GPU to this process: in a container, pass "
-                          "in /dev/kfd and the GPUs' /dev/dri/renderD* devices");
-    if (rc) {
-        anvil_topology_free(loaded);
-        return rc;
-    }
-    *topology = loaded;
-    return 0;
+    int rc = ioctl(fd, _IOR('K', 1, version), &version);
+    close(fd);
+    return rc == 0 && version.major == 1 && version.minor < FIRST_MINOR_WITH_ENGINE_IDS;
 }

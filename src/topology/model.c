@@ -1,32 +1,295 @@
 #include "topology/model.h"
 
 #include "base/error.h"
+#include "topology/file.h"
 
+#include <netinet/in.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+
+enum {
+    CLASS_VGA = 0x0300,
+    CLASS_BRIDGE = 0x0604,
+    CLASS_INFINIBAND = 0x0c06,
+    BASE_CLASS_NETWORK = 0x02,
+    BASE_CLASS_DISPLAY = 0x03,
+    BASE_CLASS_ACCELERATOR = 0x12,
+};
 
 void format_pci_address(uint64_t address, char text[static 16])
 {
-    snprintf(text, 16, "%04x:%02x:%02x.%x", (unsigned)(address >> 16) & 0xfffffff,
+    snprintf(text, 16, "%04x:%02x:%02x.%x", (unsigned)(address >> 16) & MAX_PCI_DOMAIN,
              (unsigned)(address >> 8) & 0xff, (unsigned)(address >> 3) & 0x1f,
              (unsigned)address & 7);
 }
 
-int create_paths(struct anvil_topology *topology)
+bool parse_pci_address(const char *text, uint64_t *address)
 {
-    size_t side = topology->gpu_count + 1;
+    uint64_t domain = 0, bus, device, function;
 
-    topology->paths = calloc(side * side, sizeof *topology->paths);
-    return topology->paths ? 0 : fail_no_memory("the links between GPUs");
+    if (strchr(text, ':') != strrchr(text, ':') && !scan_hex(&text, MAX_PCI_DOMAIN, ":", &domain))
+        return false;
+    if (!scan_hex(&text, 0xff, ":", &bus) || !scan_hex(&text, 0x1f, ".", &device) ||
+        !scan_hex(&text, 7, "", &function) || *text)
+        return false;
+    *address = domain << 16 | bus << 8 | device << 3 | function;
+    return true;
+}
+
+double pcie_gbit(const char *speed, uint64_t lanes)
+{
+    double transfers;
+
+    if (!scan_decimal(&speed, 1000, &transfers))
+        return 0;
+    return transfers * (double)lanes * (transfers < 8 ? 8.0 / 10 : 128.0 / 130);
+}
+
+static bool is_gpu(const struct pci_function *pci)
+{
+    /* The Rage XL and ES1000 drive the consoles of servers. */
+    if (pci->class_id == CLASS_VGA && (pci->device_id == 0x4752 || pci->device_id == 0x515e))
+        return false;
+    return (pci->vendor_id == VENDOR_AMD_GPU || pci->vendor_id == VENDOR_NVIDIA) &&
+           (pci->class_id >> 8 == BASE_CLASS_DISPLAY ||
+            pci->class_id >> 8 == BASE_CLASS_ACCELERATOR);
+}
+
+enum anvil_place_kind classify_pci(const struct pci_function *pci)
+{
+    if (pci->class_id == CLASS_BRIDGE)
+        return ANVIL_PLACE_BRIDGE;
+    return is_gpu(pci) ? ANVIL_PLACE_GPU : ANVIL_PLACE_NIC;
+}
+
+bool is_network_controller(const struct pci_function *pci)
+{
+    return pci->class_id >> 8 == BASE_CLASS_NETWORK || pci->class_id == CLASS_INFINIBAND;
+}
+
+int create_topology(struct anvil_topology **topology)
+{
+    struct anvil_topology *created = calloc(1, sizeof *created);
+    if (!created)
+        return fail_no_memory("the topology");
+
+    created->root.info.numa = NONE;
+    created->last_place = &created->root;
+    *topology = created;
+    return 0;
 }
 
 void anvil_topology_free(struct anvil_topology *topology)
 {
-    if (!topology)
-        return;
-    free(topology->gpus);
-    free(topology->paths);
+    if (topology)
+        arena_free(&topology->arena);
     free(topology);
+}
+
+/* So that a capture, which holds Mbit/s, gives the answers that its machine gave. */
+static double round_to_mbit(double gbit)
+{
+    return (double)(uint64_t)(gbit * 1000 + 0.5) / 1000; // NOLINT(bugprone-incorrect-roundings)
+}
+
+static int register_gpu_place(struct anvil_topology *topology, struct place *place)
+{
+    if (topology->gpu_place_count == MAX_GPUS)
+        return fail(EFBIG, "more than the limit of %d GPUs", MAX_GPUS);
+    for (unsigned i = 0; i < topology->gpu_place_count; i++)
+        if (topology->gpu_places[i]->pci.address == place->pci.address)
+            return fail(EINVAL, "a second GPU at %s", place->info.pci);
+    topology->gpu_places[topology->gpu_place_count++] = place;
+    return 0;
+}
+
+int add_place(struct anvil_topology *topology, struct place *parent, enum anvil_place_kind kind,
+              const struct pci_function *pci, struct place **place)
+{
+    if (topology->last_place->serial == MAX_PLACES)
+        return fail(EFBIG, "more than the limit of %d PCI devices", MAX_PLACES);
+
+    struct place *added = arena_array(&topology->arena, 1, sizeof *added);
+    if (!added)
+        return -ENOMEM;
+
+    added->pci = *pci;
+    added->pci.gbit = round_to_mbit(pci->gbit);
+    added->pci.max_gbit = round_to_mbit(pci->max_gbit);
+    added->info = (struct anvil_place){
+        .kind = kind,
+        .numa = parent->info.numa,
+        .vendor_id = pci->vendor_id,
+        .device_id = pci->device_id,
+        .link_gbit = added->pci.gbit,
+        .parent = &parent->info,
+    };
+    if (is_on_pci(added))
+        format_pci_address(pci->address, added->info.pci);
+    added->parent = parent;
+    added->narrowest = parent->narrowest;
+    if (added->pci.gbit && (!parent->narrowest || added->pci.gbit <= upstream_gbit(parent)))
+        added->narrowest = added;
+    added->serial = topology->last_place->serial + 1;
+    topology->last_place = topology->last_place->next = *place = added;
+    return kind == ANVIL_PLACE_GPU ? register_gpu_place(topology, added) : 0;
+}
+
+int numa_place(struct anvil_topology *topology, int id, struct place **place)
+{
+    *place = &topology->root;
+    if (id == NONE)
+        return 0;
+    if (id >= MAX_NUMA_NODES)
+        return fail(EFBIG, "NUMA node %d is past the limit of %d nodes", id, MAX_NUMA_NODES);
+
+    struct place **node = &topology->numa_nodes[id];
+    if (!*node) {
+        int rc =
+            add_place(topology, *place, ANVIL_PLACE_NUMA_NODE, &(struct pci_function){0}, node);
+        if (rc)
+            return rc;
+        (*node)->info.numa = id;
+    }
+    *place = *node;
+    return 0;
+}
+
+int set_numa_distance(struct anvil_topology *topology, unsigned from, unsigned to,
+                      uint64_t distance)
+{
+    struct place *node = from < MAX_NUMA_NODES ? topology->numa_nodes[from] : NULL;
+
+    if (!node || to >= MAX_NUMA_NODES || distance > UINT16_MAX)
+        return 0;
+    if (!node->distances &&
+        !(node->distances = arena_array(&topology->arena, MAX_NUMA_NODES, sizeof(uint16_t))))
+        return -ENOMEM;
+    node->distances[to] = (uint16_t)distance;
+    return 0;
+}
+
+unsigned numa_distance(const struct place *from, int to)
+{
+    if (from->info.numa == NONE || to == NONE || to == from->info.numa)
+        return 0;
+    return from->distances && from->distances[to] ? from->distances[to] : UINT_MAX;
+}
+
+/* HPE's Cassini NICs do RDMA without verbs, and show only as Ethernet. */
+static bool is_slingshot(const struct pci_function *pci)
+{
+    return (pci->vendor_id == 0x17db && pci->device_id == 0x0501) ||
+           (pci->vendor_id == 0x1590 && pci->device_id == 0x0371);
+}
+
+int add_nic(struct anvil_topology *topology, struct place *place, enum anvil_nic_kind kind,
+            const char *name, const char *netdev, struct nic **nic)
+{
+    struct arena *arena = &topology->arena;
+
+    if (topology->nic_count == MAX_NICS)
+        return fail(EFBIG, "more than the limit of %d NICs", MAX_NICS);
+    if (!name || !*name)
+        return fail(EINVAL, "a NIC has no name");
+    if (strlen(name) > MAX_NAME_BYTES || strlen(netdev) > MAX_NAME_BYTES)
+        return fail(EFBIG, "a NIC's name is longer than the limit of %d bytes", MAX_NAME_BYTES);
+
+    struct nic *added = arena_array(arena, 1, sizeof *added);
+    if (!added || !(added->info.name = arena_text(arena, name, strlen(name))) ||
+        !(added->info.netdev = arena_text(arena, netdev, strlen(netdev))))
+        return -ENOMEM;
+    added->info.kind =
+        kind == ANVIL_NIC_ETHERNET && is_slingshot(&place->pci) ? ANVIL_NIC_RDMA : kind;
+    added->info.numa = place->info.numa;
+    added->info.place = &place->info;
+    added->info.addresses = added->addresses;
+    added->place = place;
+    topology->nics[topology->nic_count++] = *nic = added;
+    return 0;
+}
+
+static int compare_addresses(const struct anvil_address *a, const struct anvil_address *b)
+{
+    return a->family != b->family ? ORDER_OF(a->family, b->family)
+                                  : memcmp(a->bytes, b->bytes, sizeof a->bytes);
+}
+
+void add_nic_address(struct nic *nic, struct anvil_address address)
+{
+    struct in6_addr ipv6;
+    unsigned at = 0, *count = &nic->info.address_count;
+
+    memcpy(&ipv6, address.bytes, sizeof ipv6);
+    if (IN6_IS_ADDR_UNSPECIFIED(&ipv6) ||
+        (address.family == AF_INET6 && IN6_IS_ADDR_LINKLOCAL(&ipv6)))
+        return;
+    while (at < *count && compare_addresses(&nic->addresses[at], &address) < 0)
+        at++;
+    if (at == MAX_NIC_ADDRESSES ||
+        (at < *count && compare_addresses(&nic->addresses[at], &address) == 0))
+        return;
+    *count += *count < MAX_NIC_ADDRESSES;
+    memmove(&nic->addresses[at + 1], &nic->addresses[at], (*count - 1 - at) * sizeof address);
+    nic->addresses[at] = address;
+}
+
+int reserve_gpus(struct anvil_topology *topology, unsigned driver_gpus)
+{
+    topology->gpus = arena_array(&topology->arena, driver_gpus + topology->gpu_place_count,
+                                 sizeof *topology->gpus);
+    return topology->gpus ? 0 : -ENOMEM;
+}
+
+static int compare_gpu_places(const void *left, const void *right)
+{
+    const struct place *a = *(struct place *const *)left, *b = *(struct place *const *)right;
+
+    return ORDER_OF(a->pci.address, b->pci.address);
+}
+
+/* Partitions claim functions that do not exist, so failing its own a GPU takes function 0. */
+static bool give_place(struct anvil_topology *topology, struct place *place)
+{
+    bool given = false;
+
+    for (unsigned i = 0; i < topology->gpu_count; i++) {
+        struct gpu *gpu = &topology->gpus[i];
+
+        if (gpu->address == place->pci.address ||
+            (gpu->address & ~UINT64_C(7)) == place->pci.address) {
+            gpu->place = place;
+            given = true;
+        }
+    }
+    return given;
+}
+
+int settle_gpus(struct anvil_topology *topology)
+{
+    qsort(topology->gpu_places, topology->gpu_place_count, sizeof(struct place *),
+          compare_gpu_places);
+    for (unsigned i = 0; i < topology->gpu_place_count; i++) {
+        struct place *place = topology->gpu_places[i];
+        if (give_place(topology, place))
+            continue;
+
+        struct gpu *gpu = &topology->gpus[topology->gpu_count];
+        *gpu = (struct gpu){
+            .address = place->pci.address,
+            .gfx_target = place->pci.gfx_target,
+            .oam_id = NONE,
+            .numa = NONE,
+            .device = topology->gpu_count++,
+            .place = place,
+        };
+        format_pci_address(gpu->address, gpu->pci);
+    }
+
+    size_t side = topology->gpu_count + 1;
+    topology->paths = arena_array(&topology->arena, side * side, sizeof *topology->paths);
+    return topology->paths ? 0 : -ENOMEM;
 }
 
 unsigned topology_gpu_count(const struct anvil_topology *topology)
@@ -45,18 +308,4 @@ const struct gpu *topology_find_gpu(const struct anvil_topology *topology, anvil
         if (topology->gpus[i].id == id)
             return &topology->gpus[i];
     return NULL;
-}
-
-bool topology_link(const struct anvil_topology *topology, const struct gpu *local,
-                   const struct gpu *peer, struct link *link)
-{
-    if (peer == local) {
-        *link = (struct link){.atomics = true, .peer_dma = true};
-        return true;
-    }
-
-    unsigned to = peer ? gpu_index(topology, peer) : topology->gpu_count;
-    const struct path *path = path_between(topology, gpu_index(topology, local), to);
-    *link = path->link;
-    return path->exists;
 }

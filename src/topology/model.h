@@ -1,16 +1,69 @@
-/* The one model that every source fills in. Constant once it is loaded. */
+/*
+ * The one model that every source fills in. A reader adds places and NICs, then GPUs and the paths
+ * between them; load.c works out the answers, and from then on only the turn counters change.
+ */
 #ifndef ANVIL_TOPOLOGY_MODEL_H
 #define ANVIL_TOPOLOGY_MODEL_H
 
+#include "topology/arena.h"
 #include "topology/engines.h"
+
+#include <anvil/topology.h>
+
+#define COUNT_OF(array) (sizeof(array) / sizeof *(array))
 
 enum {
     MAX_GPUS = 1024,
+    MAX_NICS = 4096,
+    MAX_NUMA_NODES = 1024,
+    MAX_PLACES = 65536,
+    MAX_NAME_BYTES = 255,
+    MAX_NIC_ADDRESSES = 8,
     MAX_PCI_DOMAIN = 0xfffffff,
+    MAX_MBIT = 100000000,
     NONE = -1,
 };
 
-/* The way from one GPU to another, or to host memory. All zero where there is none. */
+enum {
+    VENDOR_AMD_CPU = 0x1022,
+    VENDOR_AMD_GPU = 0x1002,
+    VENDOR_NVIDIA = 0x10de,
+};
+
+/* What a source knows of a PCI function. An address is domain << 16 | bus << 8 | devfn. */
+struct pci_function {
+    uint64_t address;
+    uint16_t class_id, vendor_id, device_id;
+    double gbit;
+    double max_gbit; /* what its link could carry; only a live machine tells */
+    uint32_t gfx_target;
+};
+
+struct place {
+    struct anvil_place info;
+    struct pci_function pci;
+    struct place *parent;
+    struct place *next;            /* all places, each after its parent */
+    unsigned serial;               /* its position among those */
+    const struct place *narrowest; /* the slowest link from here up, or NULL if none is known */
+    unsigned rails_below;
+    bool shown; /* it is in the public tree */
+
+    /* For a NUMA node, and for the machine, which stands for memory on an unknown node. */
+    uint16_t *distances; /* by node id, or NULL */
+    struct host_view *host;
+};
+
+struct nic {
+    struct anvil_nic_info info;
+    struct place *place;
+    struct anvil_address addresses[MAX_NIC_ADDRESSES];
+    bool lacks_address;    /* it cannot work without one */
+    unsigned stated_order; /* a capture has no addresses to sort by */
+    unsigned index;
+};
+
+/* The way from one GPU to another, or to host memory. All zero where none is known. */
 struct path {
     bool exists;
     struct link link;
@@ -20,10 +73,93 @@ struct path {
 };
 
 struct anvil_topology {
+    struct arena arena;
+
+    struct place root, *last_place;
+    struct place *numa_nodes[MAX_NUMA_NODES]; /* by id */
+    struct place *gpu_places[MAX_GPUS];
+    unsigned gpu_place_count;
+
     struct gpu *gpus;
+    struct anvil_gpu_info *gpu_infos;
     unsigned gpu_count;
     struct path *paths; /* a row for each GPU: a column for each GPU, then one for the host */
+    bool driver_picks_engines; /* it cannot create a queue by engine */
+    bool knows_oam_ids;        /* a GPU that has none has none on the live machine either */
+
+    struct nic *nics[MAX_NICS];
+    unsigned nic_count;
+    bool knows_nics;
+    double port_gbit; /* from the options */
+    unsigned pool_count;
+    bool knows_rail_speeds;
+
+    const struct anvil_warning *warnings;
 };
+
+/* ---- PCI ---- */
+
+void format_pci_address(uint64_t address, char text[static 16]);
+
+/* 0000:05:00.0 in either case; the domain may be left out. */
+bool parse_pci_address(const char *text, uint64_t *address);
+
+/* The payload rate of a link whose speed is written as sysfs does ("16.0 GT/s PCIe"), or 0. */
+double pcie_gbit(const char *speed, uint64_t lanes);
+
+/* GPU, BRIDGE, or NIC for any other function, which is left out unless a NIC turns up on it. */
+enum anvil_place_kind classify_pci(const struct pci_function *pci);
+
+bool is_network_controller(const struct pci_function *pci);
+
+static inline bool is_on_pci(const struct place *place)
+{
+    return place->info.kind >= ANVIL_PLACE_ROOT_COMPLEX;
+}
+
+/* What the links from a place up to the host can carry, or 0. */
+static inline double upstream_gbit(const struct place *place)
+{
+    return place->narrowest ? place->narrowest->pci.gbit : 0;
+}
+
+/* The lesser of two speeds, of which either may be unknown. */
+static inline double lesser_gbit(double a, double b)
+{
+    return a && (!b || a < b) ? a : b;
+}
+
+/* The order of two numbers, as qsort wants it. */
+#define ORDER_OF(a, b) (((a) > (b)) - ((a) < (b)))
+
+/* ---- Building ---- */
+
+int create_topology(struct anvil_topology **topology);
+
+/* Finds or adds the node. NONE gives the machine itself. */
+int numa_place(struct anvil_topology *topology, int id, struct place **place);
+
+int set_numa_distance(struct anvil_topology *topology, unsigned from, unsigned to,
+                      uint64_t distance);
+
+/* Unknown distances are all equal, and greater than any that is known. */
+unsigned numa_distance(const struct place *from, int to);
+
+int add_place(struct anvil_topology *topology, struct place *parent, enum anvil_place_kind kind,
+              const struct pci_function *pci, struct place **place);
+
+/* The names are copied. */
+int add_nic(struct anvil_topology *topology, struct place *place, enum anvil_nic_kind kind,
+            const char *name, const char *netdev, struct nic **nic);
+
+/* Keeps the lowest addresses, once each, and passes over those that reach no other node. */
+void add_nic_address(struct nic *nic, struct anvil_address address);
+
+/* Makes room for the driver's GPUs, and for those of the PCI tree, which must be complete. */
+int reserve_gpus(struct anvil_topology *topology, unsigned driver_gpus);
+
+/* Finds the driver's GPUs in the PCI tree, appends the tree's other GPUs, and creates the paths. */
+int settle_gpus(struct anvil_topology *topology);
 
 static inline unsigned gpu_index(const struct anvil_topology *topology, const struct gpu *gpu)
 {
@@ -36,11 +172,5 @@ static inline struct path *path_between(const struct anvil_topology *topology, u
 {
     return &topology->paths[(size_t)from * (topology->gpu_count + 1) + to];
 }
-
-/* PCI addresses are held as domain << 16 | bus << 8 | device << 3 | function. */
-void format_pci_address(uint64_t address, char text[static 16]);
-
-/* Call once all GPUs are there. */
-int create_paths(struct anvil_topology *topology);
 
 #endif

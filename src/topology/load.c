@@ -1,0 +1,264 @@
+/* Picks the readers for a source, and works out the answers from what they found. */
+#include "base/options.h"
+#include "topology/answers.h"
+#include "topology/file.h"
+#include "topology/readers.h"
+#include "topology/xml.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+static int read_no_driver(struct anvil_topology *topology)
+{
+    int rc = reserve_gpus(topology, 0);
+
+    return rc ? rc : settle_gpus(topology);
+}
+
+static bool exists(const char *folder, const char *name)
+{
+    char path[PATH_MAX];
+    struct stat status;
+
+    return !format_path(path, "%s/%s", folder, name) && stat(path, &status) == 0;
+}
+
+static int read_live(struct anvil_topology *topology)
+{
+    int rc;
+
+    topology->knows_nics = topology->knows_oam_ids = true;
+    if ((rc = read_live_pci(topology)) || (rc = read_live_nics(topology)))
+        return rc;
+    rc = read_kfd_nodes(topology, NULL);
+    if (rc == -ENOENT && !topology->gpus)
+        return read_no_driver(topology);
+    topology->driver_picks_engines = !rc && live_driver_picks_engines();
+    return rc;
+}
+
+static int read_xml(struct anvil_topology *topology, const char *path, bool in_capture)
+{
+    struct arena arena = {0};
+    const struct xml_element *root;
+    int rc = xml_read(path, &arena, &root);
+
+    topology->knows_nics = true;
+    if (rc)
+        goto done;
+    if (in_capture)
+        rc = read_capture_file(topology, root);
+    else if (xml_is(root, "topology"))
+        rc = read_hwloc_file(topology, root);
+    else if (xml_is(root, "system"))
+        rc = read_rccl_file(topology, root);
+    else
+        rc = xml_locate(root, fail(EINVAL,
+                                   "<%.40s> is neither hwloc's <topology> nor RCCL's <system>; for "
+                                   "a capture, name its folder",
+                                   root->name));
+done:
+    arena_free(&arena);
+    return rc;
+}
+
+static int read_folder(struct anvil_topology *topology, const char *folder)
+{
+    static const char *const trees[] = {"kfd/nodes", "nodes", "topology/nodes"};
+    bool capture = exists(folder, CAPTURE_FILE);
+    char path[PATH_MAX];
+    int rc;
+
+    if (capture && ((rc = format_path(path, "%s/" CAPTURE_FILE, folder)) ||
+                    (rc = read_xml(topology, path, true))))
+        return rc;
+    topology->knows_oam_ids = capture;
+    for (size_t i = 0; i < COUNT_OF(trees); i++)
+        if (exists(folder, trees[i]))
+            return (rc = format_path(path, "%s/%s", folder, trees[i]))
+                       ? rc
+                       : read_kfd_nodes(topology, path);
+    if (capture)
+        return read_no_driver(topology);
+    if (exists(folder, "0/properties"))
+        return read_kfd_nodes(topology, folder);
+    return fail(EINVAL,
+                "%s: neither a capture (with " CAPTURE_FILE ") nor a KFD tree (with nodes/)",
+                folder);
+}
+
+static int read_source(struct anvil_topology *topology, const char *path)
+{
+    struct stat status;
+
+    if (!path)
+        return read_live(topology);
+    if (stat(path, &status))
+        return fail_on_path(path);
+    if (!S_ISDIR(status.st_mode))
+        return read_xml(topology, path, false);
+
+    int rc = read_folder(topology, path);
+    if (!rc && !topology->root.next && !topology->gpu_count)
+        rc = fail(EINVAL, "%s: it describes no node", path);
+    return rc;
+}
+
+/* A GPU that only the driver knows goes straight under its NUMA node. */
+static int place_gpu(struct anvil_topology *topology, struct gpu *gpu)
+{
+    const struct gpu *first = &topology->gpus[gpu->device];
+    const struct pci_function pci = {
+        .address = gpu->address, .vendor_id = gpu->vendor_id, .device_id = gpu->device_id};
+    struct place *node;
+
+    if (!gpu->place)
+        gpu->place = first->place;
+    if (gpu->place)
+        return 0;
+
+    int rc = numa_place(topology, gpu->numa, &node);
+    return rc ? rc : add_place(topology, node, ANVIL_PLACE_GPU, &pci, &gpu->place);
+}
+
+static int describe_gpus(struct anvil_topology *topology)
+{
+    topology->gpu_infos =
+        arena_array(&topology->arena, topology->gpu_count, sizeof *topology->gpu_infos);
+    if (!topology->gpu_infos)
+        return -ENOMEM;
+
+    for (unsigned i = 0; i < topology->gpu_count; i++) {
+        struct gpu *gpu = &topology->gpus[i];
+        struct anvil_gpu_info *info = &topology->gpu_infos[i];
+        uint32_t target = gpu->gfx_target;
+        int rc = place_gpu(topology, gpu);
+        if (rc)
+            return rc;
+
+        *info = (struct anvil_gpu_info){
+            .id = gpu->id,
+            .numa = gpu->place->info.numa,
+            .oam_id = gpu->oam_id,
+            .device = gpu->device,
+            .place = &gpu->place->info,
+        };
+        memcpy(info->pci, gpu->pci, sizeof info->pci);
+        if (target)
+            snprintf(info->arch, sizeof info->arch, "gfx%u%x%x", target / 10000, target / 100 % 100,
+                     target % 100);
+    }
+    return 0;
+}
+
+static int compare_siblings(const void *left, const void *right)
+{
+    const struct place *a = *(struct place *const *)left, *b = *(struct place *const *)right;
+
+    if (is_on_pci(a) != is_on_pci(b))
+        return ORDER_OF(is_on_pci(a), is_on_pci(b));
+    if (a->pci.address != b->pci.address)
+        return ORDER_OF(a->pci.address, b->pci.address);
+    return ORDER_OF(a->info.numa, b->info.numa);
+}
+
+static void show(struct place *place, struct place **shown, unsigned *count)
+{
+    for (; place->parent && !place->shown; place = place->parent) {
+        place->shown = true;
+        shown[(*count)++] = place;
+    }
+}
+
+/* Links the public tree: only what leads somewhere, and in no order that a file could change. */
+static int link_tree(struct anvil_topology *topology)
+{
+    struct place **shown =
+        arena_array(&topology->arena, topology->last_place->serial, sizeof(struct place *));
+    unsigned count = 0;
+    if (!shown)
+        return -ENOMEM;
+
+    for (struct place *place = &topology->root; place; place = place->next)
+        if (place->info.kind == ANVIL_PLACE_NUMA_NODE || place->info.kind == ANVIL_PLACE_GPU)
+            show(place, shown, &count);
+    for (unsigned i = 0; i < topology->nic_count; i++)
+        show(topology->nics[i]->place, shown, &count);
+    qsort(shown, count, sizeof(struct place *), compare_siblings);
+    while (count--) {
+        struct anvil_place *parent = &shown[count]->parent->info;
+
+        shown[count]->info.next_sibling = parent->first_child;
+        parent->first_child = &shown[count]->info;
+    }
+    return 0;
+}
+
+const struct anvil_place *anvil_topology_root(const struct anvil_topology *topology)
+{
+    return topology ? &topology->root.info : NULL;
+}
+
+static int work_out_answers(struct anvil_topology *topology,
+                            const struct anvil_topology_options *options)
+{
+    int rc;
+
+    topology->port_gbit = options->port_gbit;
+    if ((rc = describe_gpus(topology)) || (rc = link_tree(topology)) ||
+        (rc = choose_rails(topology, options->include, options->exclude)) ||
+        (rc = deal_gpu_rails(topology)) || (rc = pool_host_rails(topology)))
+        return rc;
+    return find_warnings(topology);
+}
+
+/* Hands over the topology that was read with the result `rc`, or frees it. */
+static int complete(struct anvil_topology *loaded, int rc,
+                    const struct anvil_topology_options *options, struct anvil_topology **topology)
+{
+    if (rc || (rc = work_out_answers(loaded, options)))
+        anvil_topology_free(loaded);
+    else
+        *topology = loaded;
+    return rc;
+}
+
+int anvil_topology_load(const char *path, const struct anvil_topology_options *options,
+                        struct anvil_topology **topology)
+{
+    struct anvil_topology_options settings;
+    struct anvil_topology *loaded;
+    int rc;
+
+    if (!topology)
+        return fail(EINVAL, "anvil_topology_load needs somewhere to put the topology");
+    if ((rc = read_options(&settings, sizeof settings, options, "anvil_topology_options")))
+        return rc;
+    if (!(settings.port_gbit >= 0 && settings.port_gbit <= MAX_MBIT / 1000.0))
+        return fail(EINVAL, "a port's speed must be from 0 to %d Gbit/s", MAX_MBIT / 1000);
+    if ((rc = create_topology(&loaded)))
+        return rc;
+    return complete(loaded, read_source(loaded, path), &settings, topology);
+}
+
+int topology_load_gpus(struct anvil_topology **topology)
+{
+    struct anvil_topology *loaded;
+    int rc = create_topology(&loaded);
+    if (rc)
+        return rc;
+
+    loaded->knows_oam_ids = true;
+    rc = read_kfd_nodes(loaded, NULL);
+    if (rc == -ENOENT)
+        rc = fail(ENODEV,
+                  "no AMD GPU driver was found (%s): load amdgpu, or run the program under "
+                  "anvil-sim",
+                  anvil_last_error());
+    else if (!rc && !loaded->gpu_count)
+        rc = fail(ENODEV, "the amdgpu driver shows no GPU to this process: in a container, pass "
+                          "in /dev/kfd and the GPUs' /dev/dri/renderD* devices");
+    return complete(loaded, rc, &(struct anvil_topology_options){0}, topology);
+}

@@ -1,0 +1,161 @@
+/* The order of the NICs, and which of them are rails. */
+#include "base/error.h"
+#include "topology/answers.h"
+#include "topology/file.h"
+
+#include <fnmatch.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define SEPARATORS "," BLANKS
+
+const char nic_is_down[] = "its port is down";
+
+/* Names settle it only before the NICs have their indices. */
+static int compare_nic_places(const void *left, const void *right)
+{
+    const struct nic *a = *(struct nic *const *)left, *b = *(struct nic *const *)right;
+
+    if (a->place->pci.address != b->place->pci.address)
+        return ORDER_OF(a->place->pci.address, b->place->pci.address);
+    if (a->index != b->index)
+        return ORDER_OF(a->index, b->index);
+    return strverscmp(a->info.name, b->info.name);
+}
+
+/* The family and network of its first address; after all others if it has none. */
+static void subnet_key(const struct nic *nic, uint8_t key[static 17])
+{
+    const struct anvil_address *address = nic->addresses;
+
+    key[0] = nic->info.address_count ? (uint8_t)address->family : UINT8_MAX;
+    for (unsigned i = 0, bits = address->prefix_bits; i < sizeof address->bytes; i++) {
+        unsigned kept = bits < 8 ? bits : 8;
+
+        key[1 + i] = (uint8_t)(address->bytes[i] & 0xff00 >> kept);
+        bits -= kept;
+    }
+}
+
+static int compare_nics(const void *left, const void *right)
+{
+    const struct nic *a = *(struct nic *const *)left, *b = *(struct nic *const *)right;
+    uint8_t subnet_a[17], subnet_b[17];
+
+    if (a->stated_order != b->stated_order)
+        return ORDER_OF(a->stated_order, b->stated_order);
+    if (a->info.kind != b->info.kind)
+        return ORDER_OF(a->info.kind, b->info.kind);
+    subnet_key(a, subnet_a);
+    subnet_key(b, subnet_b);
+
+    int order = memcmp(subnet_a, subnet_b, sizeof subnet_a);
+    return order ? order : compare_nic_places(left, right);
+}
+
+static bool answers_to(const struct nic *nic, const char *pattern)
+{
+    const char *pci = nic->place->info.pci;
+
+    return fnmatch(pattern, nic->info.name, 0) == 0 ||
+           (*nic->info.netdev && fnmatch(pattern, nic->info.netdev, 0) == 0) ||
+           (*pci && fnmatch(pattern, pci, FNM_CASEFOLD) == 0);
+}
+
+/* Sets `unused` on each NIC that the list names. */
+static int mark_listed(struct anvil_topology *topology, const char *list, const char *unused)
+{
+    char *patterns = arena_text(&topology->arena, list, strlen(list)), *rest;
+    if (!patterns)
+        return -ENOMEM;
+
+    for (char *pattern = strtok_r(patterns, SEPARATORS, &rest); pattern;
+         pattern = strtok_r(NULL, SEPARATORS, &rest)) {
+        bool found = false;
+
+        for (unsigned i = 0; i < topology->nic_count; i++)
+            if (answers_to(topology->nics[i], pattern)) {
+                topology->nics[i]->info.unused = unused;
+                found = true;
+            }
+        if (!found && !unused)
+            return fail(ENOENT,
+                        "\"%.100s\" in the list of NICs to include names none; anvil-topo shows "
+                        "those that there are",
+                        pattern);
+    }
+    return 0;
+}
+
+static void keep_best_kind(struct anvil_topology *topology)
+{
+    enum anvil_nic_kind best = ANVIL_NIC_LOOPBACK;
+
+    for (unsigned i = 0; i < topology->nic_count; i++) {
+        struct anvil_nic_info *nic = &topology->nics[i]->info;
+
+        if (!nic->unused && nic->kind < best)
+            best = nic->kind;
+    }
+    for (unsigned i = 0; i < topology->nic_count; i++) {
+        struct anvil_nic_info *nic = &topology->nics[i]->info;
+
+        if (nic->kind > best && (!nic->unused || nic->unused == nic_is_down))
+            nic->unused = "there are NICs of a better kind";
+    }
+}
+
+int choose_rails(struct anvil_topology *topology, const char *include, const char *exclude)
+{
+    bool including = include && include[strspn(include, SEPARATORS)];
+    int rc;
+
+    qsort(topology->nics, topology->nic_count, sizeof(struct nic *), compare_nics);
+    for (unsigned i = 0; i < topology->nic_count; i++) {
+        topology->nics[i]->index = i;
+        topology->nics[i]->info.unused = including ? "it is not included" : NULL;
+    }
+    if ((including && (rc = mark_listed(topology, include, NULL))) ||
+        (exclude && (rc = mark_listed(topology, exclude, "it is excluded"))))
+        return rc;
+
+    for (unsigned i = 0; i < topology->nic_count; i++) {
+        struct nic *nic = topology->nics[i];
+
+        if (!nic->info.unused && nic->info.state == ANVIL_PORT_DOWN)
+            nic->info.unused = nic_is_down;
+        if (!nic->info.unused && nic->lacks_address)
+            nic->info.unused = "it has no address";
+    }
+    if (!including)
+        keep_best_kind(topology);
+
+    for (unsigned i = 0; i < topology->nic_count; i++)
+        for (struct place *place = topology->nics[i]->place; place; place = place->parent)
+            place->rails_below += !topology->nics[i]->info.unused;
+    return 0;
+}
+
+int list_rails(struct anvil_topology *topology, struct nic ***rails)
+{
+    unsigned count = 0;
+
+    if (!(*rails = arena_array(&topology->arena, topology->nic_count, sizeof(struct nic *))))
+        return -ENOMEM;
+    for (unsigned i = 0; i < topology->nic_count; i++)
+        if (!topology->nics[i]->info.unused)
+            (*rails)[count++] = topology->nics[i];
+    qsort(*rails, count, sizeof(struct nic *), compare_nic_places);
+    return 0;
+}
+
+unsigned anvil_topology_nic_count(const struct anvil_topology *topology)
+{
+    return topology ? topology->nic_count : 0;
+}
+
+const struct anvil_nic_info *anvil_topology_nic(const struct anvil_topology *topology,
+                                                unsigned index)
+{
+    return index < anvil_topology_nic_count(topology) ? &topology->nics[index]->info : NULL;
+}
