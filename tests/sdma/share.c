@@ -1,0 +1,257 @@
+/* Export and import, within a process and between processes. */
+#include "support/node.h"
+
+#include <hip/hip_runtime_api.h>
+
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+TestSuite(share, .fini = close_node, .timeout = 120);
+
+enum {
+    SLICE_OFFSET = 4099,
+    SLICE = 100003,
+};
+
+Test(share, works_inside_one_process)
+{
+    struct anvil_handle handle;
+    void *imported, *again;
+
+    open_node(NULL);
+    struct anvil_channel *channel = open_channel(0, 0, NULL);
+    unsigned char *src = new_buffer(0, SLICE), *slice = new_buffer(1, MiB) + SLICE_OFFSET;
+
+    assert_ok(anvil_export(context, slice, SLICE, &handle));
+    assert_ok(anvil_import(context, gpus[0], &handle, &imported));
+    assert_ok(anvil_import(context, gpus[0], &handle, &again));
+    fill_buffer(src, SLICE, 1);
+    assert_ok(anvil_copy(channel, imported, src, SLICE, NULL));
+    finish(channel);
+    assert_pattern(slice, SLICE, 1);
+
+    assert_ok(anvil_unimport(context, imported));
+    assert_ok(anvil_unimport(context, again));
+    assert_error(anvil_unimport(context, imported), EINVAL, "already");
+}
+
+Test(share, refuses_memory_by_its_kind)
+{
+    static unsigned char pageable[64];
+    struct anvil_handle handle;
+
+    open_node(NULL);
+    assert_error(anvil_export(context, pageable, 64, &handle), ENOTSUP, "pageable");
+    assert_error(anvil_export(context, new_buffer(HOST, 64), 64, &handle), ENOTSUP, "pinned host");
+    assert_error(anvil_export(context, new_buffer(0, 64) + 1, 64, &handle), EINVAL, "past the end");
+    assert_error(anvil_export(context, new_buffer(0, 64), 0, &handle), EINVAL, "0 bytes");
+    assert_error(anvil_export(context, NULL, 64, &handle), EINVAL, "NULL");
+}
+
+Test(share, refuses_a_handle_with_any_byte_changed_or_withdrawn)
+{
+    struct anvil_handle handles[40], successor;
+    void *memory;
+
+    open_node(NULL);
+    unsigned char *buffer = new_buffer(0, KiB);
+    for (size_t i = 0; i < 40; i++)
+        assert_ok(anvil_export(context, buffer + i, 1, &handles[i]));
+    for (size_t i = 0; i < sizeof *handles; i++) {
+        struct anvil_handle damaged = handles[0];
+
+        damaged.bytes[i] ^= 1;
+        assert_error(anvil_import(context, gpus[0], &damaged, &memory), EBADMSG, "handle");
+    }
+    assert_error(anvil_import(context, gpus[0], NULL, &memory), EINVAL, "NULL");
+
+    assert_ok(anvil_unexport(context, &handles[7]));
+    assert_ok(anvil_export(context, buffer, KiB, &successor));
+    assert_error(anvil_import(context, gpus[0], &handles[7], &memory), ESTALE, "withdrawn");
+    assert_error(anvil_unexport(context, &handles[7]), ESTALE, "withdrawn");
+    assert_ok(anvil_import(context, gpus[0], &handles[39], &memory));
+    cr_assert_eq(memory, buffer + 39);
+}
+
+/* The other process: it exports a slice and a counter, and then does as it is told. */
+
+struct offer {
+    anvil_gpu_t gpu;
+    struct anvil_handle slice, counter;
+};
+
+enum order {
+    ORDER_CHECK_SLICE = 'c',
+    ORDER_WITHDRAW = 'w',
+    ORDER_COPY_FOR_EVER = 'f',
+    ORDER_EXIT_WITHOUT_CLOSE = 'x',
+};
+
+static pid_t peer;
+static int line;
+
+static void need(bool condition)
+{
+    if (!condition) {
+        fprintf(stderr, "in the exporter: %s\n", anvil_last_error());
+        _exit(1);
+    }
+}
+
+static void serve(void)
+{
+    static unsigned char expected[SLICE], found[SLICE];
+    struct anvil_channel *channel;
+    unsigned char *buffer;
+    uint64_t *counter;
+    struct offer offer = {0};
+    char order;
+
+    need(!anvil_open(NULL, &context) && !anvil_gpu_from_hip(context, 0, &offer.gpu) &&
+         !hipMalloc((void **)&buffer, MiB) &&
+         !anvil_counter_create(context, offer.gpu, 2, &counter) &&
+         !anvil_export(context, buffer + SLICE_OFFSET, SLICE, &offer.slice) &&
+         !anvil_export(context, counter + 1, sizeof *counter, &offer.counter) &&
+         write(line, &offer, sizeof offer) == sizeof offer);
+    while (read(line, &order, 1) == 1) {
+        if (order == ORDER_CHECK_SLICE) {
+            need(!anvil_counter_wait(context, counter + 1, 1, PATIENCE));
+            make_pattern(expected, SLICE, 2);
+            download(found, buffer + SLICE_OFFSET, SLICE);
+            need(memcmp(found, expected, SLICE) == 0);
+        } else if (order == ORDER_WITHDRAW) {
+            need(!anvil_unexport(context, &offer.slice));
+        } else {
+            need(!anvil_connect(context, offer.gpu, offer.gpu, NULL, 1, &channel) &&
+                 !anvil_copy(channel, buffer + MiB / 2, buffer, MiB / 2, NULL));
+        }
+        need(write(line, &order, 1) == 1);
+        while (order == ORDER_COPY_FOR_EVER)
+            need(!anvil_copy(channel, buffer + MiB / 2, buffer, MiB / 2, NULL));
+        if (order == ORDER_EXIT_WITHOUT_CLOSE)
+            _exit(0);
+    }
+    _exit(anvil_close(context) != 0);
+}
+
+/* Each process sees one GPU, and calls it device 0. */
+static struct offer start_peer(const char *variable, const char *ours, const char *theirs,
+                               bool on_another_node)
+{
+    struct offer offer;
+    int ends[2];
+
+    if (anvil_sim_present() || on_another_node)
+        simulate(NULL, "oam 0 1 2 3 4 5 6 7");
+    cr_assert_eq(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends), 0);
+    peer = fork();
+    line = ends[!peer];
+    close(ends[!!peer]);
+    setenv(variable, peer ? ours : theirs, 1);
+    if (!peer) {
+        need(!on_another_node || !anvil_sim_boot(NULL, NULL));
+        serve();
+    }
+    open_node(NULL);
+    cr_assert_eq(read(line, &offer, sizeof offer), sizeof offer);
+    return offer;
+}
+
+static void tell(enum order order)
+{
+    char byte = (char)order;
+
+    cr_assert(write(line, &byte, 1) == 1 && read(line, &byte, 1) == 1, "the exporter failed");
+}
+
+static int reap_peer(void)
+{
+    int status;
+
+    close(line);
+    cr_assert_eq(waitpid(peer, &status, 0), peer);
+    return status;
+}
+
+static struct anvil_channel *send_slice(struct offer offer)
+{
+    struct anvil_channel *channel;
+    unsigned char *src = new_buffer(0, SLICE);
+    void *slice, *counter;
+
+    cr_assert_neq(offer.gpu, gpus[0]);
+    assert_ok(anvil_import(context, gpus[0], &offer.slice, &slice));
+    assert_ok(anvil_import(context, gpus[0], &offer.counter, &counter));
+    assert_ok(anvil_connect(context, gpus[0], offer.gpu, NULL, 1, &channel));
+    fill_buffer(src, SLICE, 2);
+    assert_ok(anvil_copy_signal(channel, slice, src, SLICE, counter, 1, NULL));
+    tell(ORDER_CHECK_SLICE);
+    assert_error(anvil_export(context, slice, SLICE, &offer.slice), ENOTSUP, "an import");
+    assert_ok(anvil_unimport(context, slice));
+    return channel;
+}
+
+Test(share, reaches_a_gpu_that_hip_hides)
+{
+    struct offer offer = start_peer("HIP_VISIBLE_DEVICES", "0", "1", false);
+    void *memory;
+
+    send_slice(offer);
+    tell(ORDER_WITHDRAW);
+    assert_error(anvil_import(context, gpus[0], &offer.slice, &memory), ESTALE, "withdrawn");
+    cr_assert_eq(reap_peer(), 0);
+    assert_error(anvil_import(context, gpus[0], &offer.counter, &memory), ESTALE, "closed");
+}
+
+Test(share, reaches_a_gpu_that_rocr_hides_on_the_engine_for_that_link)
+{
+    if (!anvil_sim_present())
+        cr_skip_test("needs a machine whose OAM order is known");
+
+    struct offer offer = start_peer("ROCR_VISIBLE_DEVICES", "5", "2", false);
+    cr_assert_eq(info_of(send_slice(offer)).engine, 6);
+    cr_assert_eq(anvil_sim_link_bytes(gpus[0], offer.gpu), SLICE);
+    cr_assert_eq(reap_peer(), 0);
+}
+
+Test(share, refuses_a_handle_of_another_node)
+{
+    struct offer offer = start_peer("HIP_VISIBLE_DEVICES", "0", "1", true);
+    void *memory;
+
+    assert_error(anvil_import(context, gpus[0], &offer.slice, &memory), EXDEV, "another node");
+    cr_assert_eq(reap_peer(), 0);
+}
+
+static void outlive_peer(enum order order)
+{
+    struct offer offer = start_peer("HIP_VISIBLE_DEVICES", "0", "1", false);
+    struct anvil_channel *channel;
+    void *slice, *memory;
+
+    assert_ok(anvil_import(context, gpus[0], &offer.slice, &slice));
+    assert_ok(anvil_connect(context, gpus[0], offer.gpu, NULL, 1, &channel));
+    tell(order);
+    if (order == ORDER_COPY_FOR_EVER)
+        kill(peer, SIGKILL);
+    cr_assert_eq(reap_peer(), order == ORDER_COPY_FOR_EVER ? SIGKILL : 0);
+
+    /* What is mapped stays valid, and nothing new can be. */
+    assert_ok(anvil_copy(channel, slice, new_buffer(0, SLICE), SLICE, NULL));
+    finish(channel);
+    assert_error(anvil_import(context, gpus[0], &offer.counter, &memory), ESTALE, "ended");
+}
+
+Test(share, outlives_an_exporter_that_is_killed_in_a_transfer)
+{
+    outlive_peer(ORDER_COPY_FOR_EVER);
+}
+
+Test(share, outlives_an_exporter_that_exits_without_closing)
+{
+    outlive_peer(ORDER_EXIT_WITHOUT_CLOSE);
+}
