@@ -26,6 +26,13 @@ static inline uint64_t tally_add(tally_t *tally, uint64_t add)
     return sum;
 }
 
+/* A stream or plan owns the channel until *counter >= target. The counter outlives the channel. */
+struct parking {
+    const void *owner; /* NULL for none */
+    const _Atomic uint64_t *counter;
+    uint64_t target;
+};
+
 struct anvil_channel {
     /* The lock holder's, or the single producer's. */
     alignas(64) atomic_bool locked;
@@ -41,8 +48,8 @@ struct anvil_channel {
     struct footprint unfenced; /* of the packets since the last fence or signal */
     struct queue queue;
     tally_t doorbells, hazard_fences, ring_stalls;
-    const void *parked_by; /* the stream or plan that owns the channel until `parked_until` lands */
-    anvil_ticket_t parked_until;
+    struct parking parked;
+    atomic_uint late_users; /* plans that host functions will submit here, as streams reach them */
 
     /* Producers that found the lock taken line up here, so that only one of them polls it. */
     pthread_mutex_t line;
@@ -89,6 +96,9 @@ int channel_abandon(struct anvil_channel *channel);
 /* Refuses NULL, and a channel of the parent process. */
 int channel_check(const struct anvil_channel *channel);
 
+/* For work that is past refusing, and so lines up behind whatever is parked. */
+#define ANY_OWNER ((const void *)1)
+
 /* Locks a channel that the host may feed now. `owner` is NULL, or the one that parks waits. */
 int channel_lock(struct anvil_channel *channel, const void *owner);
 
@@ -109,6 +119,9 @@ static inline uint32_t *channel_encode_barrier(const struct anvil_channel *chann
     return anvil_encode_fence(out, (uintptr_t)&channel->queue.status->unread, 0);
 }
 
+/* The most bytes of ring that channel_append takes for the script. */
+size_t channel_room_needed(const struct script *script);
+
 /* Locked. Whether channel_append would take the script whole and at once, with a ticket. */
 bool channel_has_room(struct anvil_channel *channel, const struct script *script);
 
@@ -116,8 +129,8 @@ bool channel_has_room(struct anvil_channel *channel, const struct script *script
 int channel_append(struct anvil_channel *channel, const struct script *script,
                    anvil_ticket_t *ticket);
 
-/* Locked. Until `ticket` lands, all but `owner` get -EBUSY. */
-void channel_park(struct anvil_channel *channel, const void *owner, anvil_ticket_t ticket);
+/* Locked. While the parking lasts, all but its owner get -EBUSY. */
+void channel_park(struct anvil_channel *channel, struct parking parking);
 
 /* channel_lock, channel_append and channel_unlock. */
 int channel_submit(struct anvil_channel *channel, const struct script *script,
@@ -129,6 +142,9 @@ anvil_ticket_t channel_landed(const struct anvil_channel *channel);
 
 /* Fails the channel for good with this thread's last error, and returns `rc`. */
 int channel_fail(struct anvil_channel *channel, int rc);
+
+/* As channel_fail, and stops the engine where it is: no packet that is pending will ever run. */
+void channel_halt(struct anvil_channel *channel, int rc);
 
 /* 0, or -EIO with the cause if the channel has failed, on the host, in a kernel or on a rail. */
 int channel_health(struct anvil_channel *channel);
@@ -142,6 +158,9 @@ struct deadline;
 int channel_pause(struct anvil_channel *channel, struct deadline *deadline, const char *awaited);
 
 /* ---- Seeing inside: inspect.c ---- */
+
+/* Copies the packet that the engine is at. False if it has fetched them all. */
+bool channel_head(const struct anvil_channel *channel, uint32_t packet[ANVIL_WINDOW_DWORDS]);
 
 /* Words the packet that the engine is at. */
 void channel_describe_head(const struct anvil_channel *channel, char *text, size_t capacity);

@@ -95,17 +95,20 @@ static int drain(struct anvil_channel *channel)
         return kernel_feed_drain(channel);
 
     /* A parked wait is the owner's to release: all that teardown may do is outlast it. */
-    channel->parked_by = NULL;
+    channel->parked.owner = NULL;
     int rc = anvil_flush(channel, &ticket);
     return rc ? rc : anvil_wait(channel, ticket, channel->context->options.timeout_ns);
 }
 
 int anvil_disconnect(struct anvil_channel *channel)
 {
+    struct registry *registry;
     int rc = channel_check(channel);
 
     if (rc)
         return rc;
+    if ((registry = channel->context->plans))
+        channel->context->close_plans_on(registry, channel);
     if ((rc = drain(channel)))
         rc = fail(-rc, "disconnected with work lost: %s", anvil_last_error());
 

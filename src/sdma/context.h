@@ -38,6 +38,10 @@ struct anvil_context {
     void *remote_imports; /* by the addresses that they reserve */
     struct exports *exports;
     struct remote *_Atomic remote; /* NULL unless anvil/net.h is open */
+
+    /* NULL until the first plan. The hook lets launches end, and parts plans from the channel. */
+    struct registry *_Atomic plans;
+    void (*close_plans_on)(struct registry *plans, const struct anvil_channel *channel);
 };
 
 /* Goes up in a forked child, which inherits neither queues nor GPU mappings. */

@@ -112,6 +112,15 @@ __attribute__((no_sanitize("thread"))) static bool next_packet(struct walk *walk
     return false;
 }
 
+bool channel_head(const struct anvil_channel *channel, uint32_t packet[ANVIL_WINDOW_DWORDS])
+{
+    struct walk walk = walk_pending(channel);
+    bool found = next_packet(&walk);
+
+    memcpy(packet, walk.packet, sizeof walk.packet);
+    return found;
+}
+
 void channel_describe_head(const struct anvil_channel *channel, char *text, size_t capacity)
 {
     struct text out = {text, capacity};

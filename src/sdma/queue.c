@@ -79,6 +79,14 @@ undo:
     return rc;
 }
 
+bool queue_halt(const struct queue *queue)
+{
+    const uint32_t no_share_percent = 0;
+
+    return !hsaKmtUpdateQueue(queue->id, no_share_percent, HSA_QUEUE_PRIORITY_MAXIMUM, queue->ring,
+                              queue->ring_bytes, NULL);
+}
+
 int queue_destroy(struct queue *queue)
 {
     int rc;

@@ -49,6 +49,9 @@ enum {
 int queue_create(const struct gpu *gpu, int engine, size_t ring_bytes, bool kernel_fed,
                  struct queue *queue);
 
+/* Takes the queue off its engine. Unlike queue_destroy, it is safe while other threads use it. */
+bool queue_halt(const struct queue *queue);
+
 /* Stops the engine where it is. After a failure, what is left may be destroyed again. */
 int queue_destroy(struct queue *queue);
 

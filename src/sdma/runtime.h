@@ -17,6 +17,9 @@ enum {
 /* Runs `calls`, which return a hipError_t, with `device` current. `doing` words the failure. */
 int runtime_aside(int device, int (*calls)(void *argument), void *argument, const char *doing);
 
+/* The negative errno for a hipError_t, with its sentence. */
+int runtime_fail(int hip_error, const char *doing);
+
 int runtime_start(void);
 
 int runtime_gpu_of_device(int device, anvil_gpu_t *gpu);

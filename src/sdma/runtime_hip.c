@@ -63,6 +63,11 @@ static int errno_of(hipError_t error)
     }
 }
 
+int runtime_fail(int hip_error, const char *doing)
+{
+    return fail(errno_of(hip_error), "HIP could not %s: %s", doing, hipGetErrorName(hip_error));
+}
+
 static int run_aside(int device, int (*calls)(void *), void *argument, uint64_t timeout_ns,
                      const char *doing)
 {
@@ -86,9 +91,7 @@ static int run_aside(int device, int (*calls)(void *), void *argument, uint64_t 
 
     hipError_t result = errand->result;
     leave(errand);
-    if (result)
-        return fail(errno_of(result), "HIP could not %s: %s", doing, hipGetErrorName(result));
-    return 0;
+    return result ? runtime_fail(result, doing) : 0;
 }
 
 int runtime_aside(int device, int (*calls)(void *argument), void *argument, const char *doing)

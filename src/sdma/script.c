@@ -279,3 +279,23 @@ int script_flush_hdp(struct script *script)
     script->flushes_hdp = true;
     return 0;
 }
+
+int script_append(struct script *script, const struct script *more)
+{
+    /* A barrier at the very start has no packet yet: see script_barrier. */
+    bool opens_with_barrier = script_opening(more).writes.end == UINT64_MAX;
+    int rc;
+
+    if ((opens_with_barrier && (rc = script_barrier(script))) ||
+        (rc = script_reserve(script, more->length)))
+        return rc;
+    script_advance(script,
+                   mempcpy(script_end(script), more->dwords, more->length * sizeof *more->dwords));
+    script->flushes_hdp |= more->flushes_hdp;
+    script_touch(script, script_opening(more));
+    if (more->has_barrier) {
+        note_barrier(script);
+        script->unfenced = more->unfenced;
+    }
+    return 0;
+}

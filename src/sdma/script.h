@@ -62,6 +62,9 @@ int script_wait(struct script *script, const uint64_t *counter, uint64_t target)
 int script_timestamp(struct script *script, uint64_t *slot);
 int script_flush_hdp(struct script *script);
 
+/* Appends the operations of another script for the same channel. */
+int script_append(struct script *script, const struct script *more);
+
 /* For those who encode packets themselves. */
 
 int script_grow(struct script *script, size_t dwords);

@@ -37,13 +37,15 @@ static int wait_in_line(struct anvil_channel *channel)
 
 static int check_owner(struct anvil_channel *channel, const void *owner)
 {
-    if (!channel->parked_by || channel->parked_by == owner)
+    struct parking *parked = &channel->parked;
+
+    if (!parked->owner || parked->owner == owner || owner == ANY_OWNER)
         return 0;
-    if (channel_landed(channel) < channel->parked_until)
+    if (atomic_load_explicit(parked->counter, memory_order_acquire) < parked->target)
         return fail(
             EBUSY, "a stream or plan has waits parked on %s: let it finish, or use another channel",
             channel->name);
-    channel->parked_by = NULL;
+    parked->owner = NULL;
     return 0;
 }
 
@@ -65,10 +67,9 @@ int channel_lock(struct anvil_channel *channel, const void *owner)
     return rc;
 }
 
-void channel_park(struct anvil_channel *channel, const void *owner, anvil_ticket_t ticket)
+void channel_park(struct anvil_channel *channel, struct parking parking)
 {
-    channel->parked_by = owner;
-    channel->parked_until = ticket;
+    channel->parked = parking;
     atomic_store_explicit(&channel->fast_limit, 0, memory_order_relaxed);
 }
 
@@ -131,7 +132,7 @@ static int make_room(struct anvil_channel *channel, uint64_t bytes)
     anvil_ring_pad(queue->ring, queue->ring_bytes, channel->cursor, start);
     channel->cursor = start;
 
-    if (!channel->hooks && !channel->parked_by && !channel->context->options.validate) {
+    if (!channel->hooks && !channel->parked.owner && !channel->context->options.validate) {
         atomic_store(&channel->fast_limit,
                      anvil_min(anvil_ring_lap_end(queue->ring_bytes, start), ring_limit(channel)));
         /* Pairs with channel_fail, which takes no lock: one of us leaves the limit at 0. */
@@ -141,9 +142,14 @@ static int make_room(struct anvil_channel *channel, uint64_t bytes)
     return 0;
 }
 
+size_t channel_room_needed(const struct script *script)
+{
+    return script->length * sizeof(uint32_t) + 2 * FENCE_BYTES;
+}
+
 bool channel_has_room(struct anvil_channel *channel, const struct script *script)
 {
-    uint64_t bytes = script->length * sizeof(uint32_t) + 2 * FENCE_BYTES;
+    uint64_t bytes = channel_room_needed(script);
 
     return bytes <= channel->queue.ring_bytes / 2 && fits(channel, bytes);
 }

@@ -33,6 +33,15 @@ int channel_fail(struct anvil_channel *channel, int rc)
     return rc;
 }
 
+void channel_halt(struct anvil_channel *channel, int rc)
+{
+    channel_fail(channel, rc);
+    if (!channel->hooks && !queue_halt(&channel->queue))
+        context_log(channel->context, ANVIL_LOG_ERROR,
+                    "the driver would not stop %s, so its engine may be hung: see dmesg",
+                    channel->name);
+}
+
 int channel_health(struct anvil_channel *channel)
 {
     if (!atomic_load_explicit(&channel->error, memory_order_acquire)) {
