@@ -1,4 +1,4 @@
-# Finds ROCm and defines rocm::hip, rocm::hsa and rocm::hsakmt.
+# Finds ROCm and defines rocm::hip, rocm::hiprtc, rocm::hsa and rocm::hsakmt.
 #
 # ROCm's own package files are not used: HIP's needs a HIP compiler, and libhsakmt's links libdrm
 # by name, which may find another copy than ROCr's. Two copies cannot share the GPU's address space.
@@ -26,6 +26,7 @@ function(anvil_rocm_library target)
 endfunction()
 
 anvil_rocm_library(rocm::hip amdhip64)
+anvil_rocm_library(rocm::hiprtc hiprtc)
 anvil_rocm_library(rocm::hsa hsa-runtime64)
 anvil_rocm_library(rocm::hsakmt hsakmt drm_amdgpu drm numa)
 target_compile_definitions(rocm::hip INTERFACE __HIP_PLATFORM_AMD__)

@@ -1,0 +1,81 @@
+/* Finds the lane to blame for a timeout: most are only waiting for it. */
+#include "plan/plan.h"
+#include "sdma/decode.h"
+
+enum lane_state {
+    LANE_DONE,
+    LANE_WAITING, /* for a credit, flag or stream that has not come */
+    LANE_STALLED, /* with nothing to wait for */
+};
+
+static bool lies_in(const void *word, const void *words, size_t count)
+{
+    return (uintptr_t)word - (uintptr_t)words < count * sizeof(uint64_t);
+}
+
+/* Other counters may lie in GPU memory that the CPU cannot reach. */
+static bool is_readable(const struct anvil_plan *plan, const void *word)
+{
+    const struct owned *owned;
+
+    SLIST_FOREACH(owned, &plan->owned, link)
+    if (lies_in(word, owned->resource, owned->credits))
+        return true;
+    return false;
+}
+
+static enum lane_state state_of(const struct anvil_plan *plan, const struct lane *lane)
+{
+    uint32_t packet[ANVIL_WINDOW_DWORDS];
+
+    if (!channel_head(lane->channel, packet))
+        return LANE_DONE;
+    if (packet[0] != ANVIL_HEADER_POLL_EQ && packet[0] != ANVIL_HEADER_POLL_GE)
+        return LANE_STALLED;
+
+    /* Only launches poll for equality, and only in cells. */
+    const _Atomic uint64_t *word = (const _Atomic uint64_t *)anvil_decode_u64(packet + 1);
+    if (packet[0] == ANVIL_HEADER_POLL_GE)
+        return is_readable(plan, word) && *word >= packet[3] ? LANE_STALLED : LANE_WAITING;
+    if ((uint32_t)*word == packet[3])
+        return LANE_STALLED;
+    return lies_in(word, plan->cell->words, CELL_WORDS) ? LANE_DONE : LANE_WAITING;
+}
+
+static const char *pci_of(const struct gpu *gpu)
+{
+    return gpu ? gpu->pci : "elsewhere";
+}
+
+int plan_timeout(const struct anvil_plan *plan, const char *awaited)
+{
+    const struct lane *worst = NULL;
+    enum lane_state worst_state = LANE_DONE;
+
+    for (size_t i = 0; i < plan->lane_count; i++) {
+        enum lane_state state = state_of(plan, plan->lanes[i]);
+
+        if (!worst || state > worst_state) {
+            worst = plan->lanes[i];
+            worst_state = state;
+        }
+    }
+    if (!worst || (worst_state == LANE_DONE && plan->promised))
+        return fail(ETIMEDOUT, "timed out waiting for %s: its stream has not reached it", awaited);
+
+    int rc = channel_timeout(worst->channel, awaited);
+    if (worst_state == LANE_WAITING)
+        anvil_set_error("%s; check that every process launches its plans, in the same order",
+                        anvil_last_error());
+    const char *lead = ". In the same state:";
+    for (size_t i = 0; worst_state != LANE_DONE && i < plan->lane_count; i++) {
+        const struct lane *lane = plan->lanes[i];
+
+        if (lane != worst && state_of(plan, lane) == worst_state) {
+            anvil_set_error("%s%s %s to %s", anvil_last_error(), lead, pci_of(lane->channel->local),
+                            pci_of(lane->channel->peer));
+            lead = ",";
+        }
+    }
+    return rc;
+}

@@ -1,0 +1,45 @@
+/* A stream's wait has no deadline, so a thread keeps one for it. */
+#ifndef ANVIL_PLAN_WATCHDOG_H
+#define ANVIL_PLAN_WATCHDOG_H
+
+#include <pthread.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/queue.h>
+
+/* A launch that a stream may wait for. It holds a reference to the plan. */
+struct watch {
+    TAILQ_ENTRY(watch) link;
+    struct anvil_plan *plan;
+    uint64_t launch;
+    const void *stream;
+    struct cell *gate; /* NULL if there is none */
+    uint64_t open_value;
+
+    /* The thread's own. */
+    uint64_t progress, progress_ns;
+};
+
+TAILQ_HEAD(watches, watch);
+
+struct watchdog {
+    uint64_t timeout_ns;
+    pthread_mutex_t mutex;
+    pthread_cond_t wake;
+    pthread_t thread;
+    bool started, idle, stopping;
+    struct watches arrived;
+};
+
+void watchdog_init(struct watchdog *watchdog, uint64_t timeout_ns);
+
+/* Does nothing the second time. */
+int watchdog_start(struct watchdog *watchdog);
+
+/* Takes over a watch from malloc, with its gate. */
+void watchdog_add(struct watchdog *watchdog, struct watch *watch);
+
+/* Every plan must have ended. */
+void watchdog_stop(struct watchdog *watchdog);
+
+#endif
