@@ -31,6 +31,26 @@ static int engine_of_doorbell(const struct gpu *gpu, const void *doorbell)
     return (int)(physical % (gpu->general_engines + gpu->xgmi_engines));
 }
 
+static _Thread_local bool creating_queue;
+
+/*
+ * libhsakmt 6.3 takes a queue on a given engine for a compute queue, and gives it an area in which
+ * to save wavefronts: on MI300X, over 150 MiB that the driver never uses. It sizes that area from
+ * the node's properties, so the linker's --wrap lets us show it a node without shaders meanwhile.
+ */
+/* NOLINTBEGIN(bugprone-reserved-identifier): the linker fixes these names */
+__typeof__(hsaKmtGetNodeProperties) __real_hsaKmtGetNodeProperties, __wrap_hsaKmtGetNodeProperties;
+
+HSAKMT_STATUS __wrap_hsaKmtGetNodeProperties(HSAuint32 node, HsaNodeProperties *properties)
+{
+    HSAKMT_STATUS status = __real_hsaKmtGetNodeProperties(node, properties);
+
+    if (!status && creating_queue)
+        properties->NumFComputeCores = 0;
+    return status;
+}
+/* NOLINTEND(bugprone-reserved-identifier) */
+
 static int start_queue(const struct gpu *gpu, int engine, struct queue *queue)
 {
     HSA_QUEUE_TYPE type = engine == ANY_GENERAL_ENGINE ? HSA_QUEUE_SDMA
@@ -42,9 +62,12 @@ static int start_queue(const struct gpu *gpu, int engine, struct queue *queue)
 
     if (rc)
         return rc;
-    if (hsaKmtCreateQueueExt(node, type, FULL_SHARE_PERCENT, HSA_QUEUE_PRIORITY_MAXIMUM,
-                             engine < 0 ? 0 : (uint32_t)engine, queue->ring, queue->ring_bytes,
-                             NULL, &resource))
+    creating_queue = true;
+    HSAKMT_STATUS status = hsaKmtCreateQueueExt(
+        node, type, FULL_SHARE_PERCENT, HSA_QUEUE_PRIORITY_MAXIMUM,
+        engine < 0 ? 0 : (uint32_t)engine, queue->ring, queue->ring_bytes, NULL, &resource);
+    creating_queue = false;
+    if (status)
         return fail(ENOSPC, "the driver has no free queue");
     queue->id = resource.QueueId;
     queue->write_cursor = (_Atomic uint64_t *)resource.Queue_write_ptr_aql;

@@ -14,7 +14,8 @@
 _Static_assert(sizeof(hipIpcMemHandle_t) == IPC_HANDLE_BYTES, "the IPC handle is in our handle");
 
 enum {
-    MALLOC_UNCACHED = 3, /* hipDeviceMallocUncached, which older headers lack */
+    MALLOC_UNCACHED = 3,  /* hipDeviceMallocUncached, which older headers lack */
+    LAZY_PEER_ACCESS = 1, /* hipIpcMemLazyEnablePeerAccess, which older headers give as 0 */
     MAX_DEVICES = 256,
 };
 
@@ -261,7 +262,7 @@ static int open_handle(void *argument)
 {
     struct request *request = argument;
 
-    return hipIpcOpenMemHandle(&request->memory, request->handle, hipIpcMemLazyEnablePeerAccess);
+    return hipIpcOpenMemHandle(&request->memory, request->handle, LAZY_PEER_ACCESS);
 }
 
 int runtime_import(int device, const unsigned char handle[IPC_HANDLE_BYTES], void **allocation)
