@@ -80,6 +80,9 @@ struct anvil_sim_counters {
 
 ANVIL_SIM_API void anvil_sim_read_counters(struct anvil_sim_counters *counters);
 
+/* As "exact_doorbells yes", for this process until it is turned off. Call it with engines idle. */
+ANVIL_SIM_API void anvil_sim_count_each_doorbell(bool on);
+
 /* The payload that has gone from one GPU, or the host, to another. `from == to` is local. */
 ANVIL_SIM_API uint64_t anvil_sim_link_bytes(uint32_t from, uint32_t to);
 

@@ -14,6 +14,11 @@
 
 static struct sigaction program_action;
 
+bool doorbells_trapped(void)
+{
+    return node->machine.settings.exact_doorbells || process.traps_doorbells;
+}
+
 struct doorbell_page *doorbell_page(unsigned gpu)
 {
     if (process.doorbells[gpu])
@@ -59,7 +64,7 @@ static void ring(const struct doorbell_map *map, uintptr_t address, uint64_t val
     size_t index = (address - map->address) / sizeof value;
     const struct queue *queue = page->queues[index];
 
-    if (queue && queue->slot && node->machine.settings.exact_doorbells)
+    if (queue && queue->slot && doorbells_trapped())
         queue_count_doorbell(queue);
     page->view[index] = value;
     member_wake(process.member);
@@ -125,7 +130,7 @@ int doorbell_mmap(struct mapping *mapping)
         return -EINVAL;
     if (!map && process.doorbell_map_count == MAX_DOORBELL_MAPS)
         return -ENOMEM;
-    if (node->machine.settings.exact_doorbells) {
+    if (doorbells_trapped()) {
         mapping->protection &= ~PROT_WRITE;
         trap_stores();
     }
@@ -140,6 +145,19 @@ int doorbell_mmap(struct mapping *mapping)
     map->gpu = (unsigned)gpu;
     map->address = (uintptr_t)mapping->address;
     return 0;
+}
+
+void anvil_sim_count_each_doorbell(bool on)
+{
+    process_lock();
+    process.traps_doorbells = on;
+    if (on)
+        trap_stores();
+    for (unsigned i = 0; i < process.doorbell_map_count; i++)
+        if (process.doorbell_maps[i].address)
+            mprotect((void *)process.doorbell_maps[i].address, DOORBELL_PAGE_BYTES,
+                     doorbells_trapped() ? PROT_READ : PROT_READ | PROT_WRITE);
+    process_unlock();
 }
 
 void anvil_sim_kernel_doorbell(volatile uint64_t *doorbell, uint64_t value)

@@ -70,6 +70,7 @@ struct process {
     uint64_t faulted; /* a bit for each GPU */
 
     struct doorbell_page *doorbells[MAX_GPUS];
+    _Atomic bool traps_doorbells;
     _Atomic unsigned doorbell_map_count;
     struct doorbell_map {
         _Atomic uintptr_t address;
@@ -145,6 +146,9 @@ int queue_destroy(union kfd_arguments *arguments);
 /* The process's page for a GPU, made on first use. NULL if memory has run out. */
 struct doorbell_page *doorbell_page(unsigned gpu);
 int doorbell_mmap(struct mapping *mapping);
+
+/* Whether each store to a doorbell faults, and is counted there. */
+bool doorbells_trapped(void);
 
 /* Says that an address no longer maps doorbells. */
 void doorbell_forget(uint64_t address);

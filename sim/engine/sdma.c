@@ -80,7 +80,7 @@ static void hear_doorbell(struct queue *queue, uint64_t rung)
 {
     uint64_t written = *queue->write_pointer;
 
-    if (!node->machine.settings.exact_doorbells)
+    if (!doorbells_trapped())
         queue_count_doorbell(queue);
     if (rung < queue->rung) {
         queue->name = "doorbell";
