@@ -79,6 +79,7 @@ int all_main(int argc, char **argv)
             measure(&report, &node, &options, library);
     }
     report_note(&report, "GB/s is the bytes of all flows over the time until the last has landed.");
+    note_transfers(&report, &options);
     node_close(&node);
     return report_end(&report);
 }

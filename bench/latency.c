@@ -53,6 +53,7 @@ int latency_main(int argc, char **argv)
     if (anvil_sim_present())
         report_note(&report,
                     "They leave out the host's time, which 'anvil-bench submit' measures.");
+    note_transfers(&report, &options);
     node_close(&node);
     return report_end(&report);
 }

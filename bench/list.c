@@ -8,7 +8,8 @@
 enum {
     MAX_RANGES = 1 << 21,
     MAX_BASELINE_RANGES = 1024, /* what their rings hold while engines are held */
-    RING_BYTES_A_RANGE = 64,    /* a list of up to half the ring has one doorbell */
+    MAX_COUNTED_RANGES = 2048,
+    RING_BYTES_A_RANGE = 64, /* a list of up to half the ring has one doorbell */
     DEFAULT_BLOCK_BYTES = 4096,
     DEFAULT_TOTAL_BYTES = 64 << 20,
     DEFAULT_ROUNDS = 21,
@@ -52,8 +53,9 @@ static struct host_cost measure_library(const struct node *node, const struct la
     copier_open(&list.copier, node, &options, layout->ranges, count);
     struct host_job job = copier_job(&list.copier);
     if (library == LIBRARY_ANVIL)
-        job = (struct host_job){&list, shape == SHAPE_PAGED ? copy_pages : copy_list, copier_wait,
-                                .calls = 1, .items = count};
+        job = (struct host_job){&list,          shape == SHAPE_PAGED ? copy_pages : copy_list,
+                                copier_wait,    .calls = 1,
+                                .items = count, .too_long_to_count = count > MAX_COUNTED_RANGES};
 
     struct host_cost cost = measure_host_cost(&job, rounds);
     cost.packets *= job.calls;
@@ -163,8 +165,9 @@ int list_main(int argc, char **argv)
     parse_command(&argp, argc, argv, &options, &common);
     node_open(&node, &common, 1);
 
-    struct report report = report_begin(common.format, columns, "Host cost of lists of %s ranges",
-                                        size_text(options.block_bytes).text);
+    struct report report =
+        report_begin(common.format, columns, "Host cost of lists of ranges, each of size %s",
+                     size_text(options.block_bytes).text);
     progress_begin((size_t)__builtin_popcount(options.shapes) *
                    (size_t)__builtin_popcount(options.libraries));
     FOR_EACH_BIT(shape, options.shapes)

@@ -6,9 +6,10 @@
 #include "workload/flow.h"
 
 enum {
-    CALLS = 32,            /* in a round */
-    MAX_BYTES = 256 << 20, /* within one packet, as the bare ring needs */
-    DEFAULT_ROUNDS = 101,
+    MAX_CALLS = 512,        /* in a round: enough to hide the cache misses with which it starts */
+    ROUND_BYTES = 64 << 20, /* unless one copy is more */
+    MAX_BYTES = 256 << 20,  /* within one packet, as the bare ring needs */
+    DEFAULT_ROUNDS = 51,
 };
 
 static void copy_with_ticket(void *state)
@@ -70,10 +71,18 @@ static error_t parse_option(int key, char *text, struct argp_state *state)
     }
 }
 
+static size_t calls_for(size_t bytes)
+{
+    size_t calls = (ROUND_BYTES + bytes - 1) / bytes;
+
+    return calls < MAX_CALLS ? calls : MAX_CALLS;
+}
+
 static struct host_cost measure_way(const struct way *way, struct copier *copier, unsigned rounds)
 {
     if (way->bare) {
-        struct bare_ring *ring = bare_ring_open(copier->options.from.id, copier->ranges, CALLS);
+        struct bare_ring *ring =
+            bare_ring_open(copier->options.from.id, copier->ranges, (unsigned)copier->count);
         struct host_job job = bare_ring_job(ring);
         struct host_cost cost = measure_host_cost(&job, rounds);
 
@@ -93,7 +102,7 @@ int submit_main(int argc, char **argv)
 {
     static const struct argp_option own[] = {
         {"size", 's', "BYTES", 0, "The size of a copy (4K)", 0},
-        {"samples", 'n', "N", 0, "Timed rounds of 32 calls (101)", 0},
+        {"samples", 'n', "N", 0, "Timed rounds of up to 512 calls (51)", 0},
         {0},
     };
     static const struct argp argp = {
@@ -129,7 +138,7 @@ int submit_main(int argc, char **argv)
         struct flow flow;
 
         progress_step("%s", way->name);
-        flow_open(&flow, &node, &copier, options.bytes, CALLS);
+        flow_open(&flow, &node, &copier, options.bytes, calls_for(options.bytes));
         struct host_cost cost = measure_way(way, &flow.copier, options.rounds);
         if (way == ways)
             anvil_ns = cost.ns;

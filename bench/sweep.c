@@ -89,6 +89,7 @@ int sweep_main(int argc, char **argv)
             report_transfer(row, &step, library, &result);
         }
     }
+    note_transfers(&report, &step);
     node_close(&node);
     return report_end(&report);
 }

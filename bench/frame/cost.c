@@ -6,15 +6,16 @@
 
 #include <anvil/sim.h>
 
+#include <sched.h>
 #include <stdlib.h>
 
 enum {
     WARM_UP_ROUNDS = 2,
+    SETTLE_NS = 200000,
 
     /* A single step takes some microseconds. */
-    ENOUGH_INSTRUCTIONS = 30000, /* the rest of the round's calls go uncounted */
+    ENOUGH_INSTRUCTIONS = 15000, /* the rest of the round's calls go uncounted */
     MAX_CALL_INSTRUCTIONS = 400000,
-    MAX_COUNTED_NS = 200000, /* a slower call would pass that limit */
 };
 
 #define UNKNOWN (-1.0)
@@ -33,32 +34,48 @@ static void end_round(const struct host_job *job)
         job->finish(job->state);
 }
 
+static void submit_times(const struct host_job *job, unsigned times)
+{
+    for (unsigned i = 0; i < times; i++)
+        job->submit(job->state);
+}
+
+/* The threads that the last round woke need a moment to go back to sleep. */
+static void settle(void)
+{
+    for (uint64_t start = wall_ns(); wall_ns() - start < SETTLE_NS;)
+        sched_yield();
+}
+
 static double time_round(const struct host_job *job)
 {
     begin_round(job);
+    settle();
+
     uint64_t start = wall_ns();
-    for (unsigned i = 0; i < job->calls; i++)
-        job->submit(job->state);
+    submit_times(job, job->calls);
     uint64_t ns = wall_ns() - start;
     end_round(job);
     return (double)ns;
 }
 
+/* From the middle of a round, since the first calls after a wait may do more than the others. */
 static void count_instructions(const struct host_job *job, struct host_cost *cost)
 {
+    const unsigned first = job->calls / 2, most = job->calls - first;
     struct trace sum = {0}, call;
     unsigned calls = 0;
     bool counted = true;
 
     begin_round(job);
-    for (; counted && calls < job->calls && sum.instructions < ENOUGH_INSTRUCTIONS; calls++) {
+    submit_times(job, first);
+    for (; counted && calls < most && sum.instructions < ENOUGH_INSTRUCTIONS; calls++) {
         counted = trace_call(job->submit, job->state, MAX_CALL_INSTRUCTIONS, &call);
         sum.instructions += call.instructions;
         sum.system_calls += call.system_calls;
         sum.allocations += call.allocations;
     }
-    for (unsigned i = calls; i < job->calls; i++)
-        job->submit(job->state);
+    submit_times(job, most - calls);
     end_round(job);
 
     double items = (double)calls * (double)job->items;
@@ -73,9 +90,12 @@ static void count_packets(const struct host_job *job, struct host_cost *cost)
 {
     struct anvil_sim_counters before, after;
 
+    anvil_sim_count_each_doorbell(true);
     anvil_sim_read_counters(&before);
     time_round(job);
     anvil_sim_read_counters(&after);
+    anvil_sim_count_each_doorbell(false);
+    cost->doorbells = (double)(after.doorbells - before.doorbells) / job->calls;
     cost->packets = (double)(after.packets - before.packets) / job->calls;
     cost->aql_packets = (double)(after.aql_packets - before.aql_packets) / job->calls;
 }
@@ -96,7 +116,7 @@ struct host_cost measure_host_cost(const struct host_job *job, unsigned rounds)
     free(samples);
 
     /* A call that waits would have its spinning counted. */
-    if (!whole.needs_engines && cost.ns * (double)whole.items < MAX_COUNTED_NS)
+    if (!whole.needs_engines && !whole.too_long_to_count)
         count_instructions(&whole, &cost);
     if (anvil_sim_present())
         count_packets(&whole, &cost);

@@ -11,7 +11,8 @@ struct host_job {
     void (*finish)(void *state); /* waits for the round's work; may be NULL */
     unsigned calls;              /* 0 means 1 */
     size_t items;                /* in one call, such as ranges: figures are for each; 0 means 1 */
-    bool needs_engines; /* `submit` waits for them, or overfills a ring: they are not held */
+    bool needs_engines;     /* `submit` waits for them, or overfills a ring: they are not held */
+    bool too_long_to_count; /* single steps would take more than a few seconds */
 };
 
 /* For one item. A figure that could not be had is negative. */

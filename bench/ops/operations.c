@@ -41,9 +41,10 @@ CALL(copy_each)
         w->copier.submit(&w->copier);
 }
 
-CALL(signal_peer)
+CALL(signal_counter)
 {
     must(anvil_signal(CHANNEL, w->counter, 1, NULL));
+    w->signals++;
 }
 
 CALL(signal_hip)
@@ -54,6 +55,7 @@ CALL(signal_hip)
 CALL(copy_signal)
 {
     must(anvil_copy_signal(CHANNEL, BLOCK.dst, BLOCK.src, BLOCK.bytes, w->counter, 1, NULL));
+    w->signals++;
 }
 
 CALL(copy_signal_hip)
@@ -340,10 +342,10 @@ CALL(query_rate)
 
 /* ---- The table ---- */
 
-static const struct input sizes[] = {{1, 64, 32}, {1, 5 << 20, 2}, {0}};
-static const struct input inline_sizes[] = {{1, 8, 32}, {1, 2048, 32}, {0}};
-static const struct input lists[] = {{16, 3000, 8}, {1000, 3000, 1}, {0}};
-static const struct input boxes[] = {{4, 256, 32}, {4000, 1000, 2}, {0}};
+static const struct input sizes[] = {{1, 64, 256}, {1, 5 << 20, 2}, {0}};
+static const struct input inline_sizes[] = {{1, 8, 256}, {1, 2048, 32}, {0}};
+static const struct input lists[] = {{16, 3000, 32}, {1000, 3000, 1}, {0}};
+static const struct input boxes[] = {{4, 256, 256}, {4000, 1000, 2}, {0}};
 static const struct input counters[] = {{1, 8, 2}, {1, 32 << 10, 2}, {0}};
 static const struct input exports[] = {{1, 4096, 2}, {1, 16 << 20, 2}, {0}};
 
@@ -357,7 +359,7 @@ const struct operation operations[] = {
      SHAPE_SHUFFLED, .copies = true},
     {"pages", lists, {{"anvil_copy_pages", copy_pages}, ROCR_COPY, HIP_COPY},
      SHAPE_PAGED, .copies = true},
-    {"signal", .calls = {{"anvil_signal", signal_peer},
+    {"signal", .calls = {{"anvil_signal", signal_counter},
                          [LIBRARY_HIP] = {"hipStreamWriteValue64", signal_hip}}},
     {"copy-signal", sizes, {{"anvil_copy_signal", copy_signal}, ROCR_COPY,
                             {"copy, hipStreamWriteValue64", copy_signal_hip}}, .copies = true},

@@ -17,7 +17,8 @@ struct workbench {
     struct anvil_batch *batch;
     bool built;                   /* the batch, where it is submitted again and again */
     struct anvil_handle exported; /* the layout's source */
-    uint64_t *counter;            /* on the peer */
+    uint64_t *counter;            /* in host memory */
+    uint64_t signals;             /* what it reaches when the calls that take no ticket are done */
     uint64_t *pinned;             /* a page of host memory that starts with a 1 */
     uint64_t *slot;               /* in host memory, for calls to write */
     hipEvent_t event;

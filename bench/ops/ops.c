@@ -1,5 +1,6 @@
 #include "commands.h"
 
+#include "frame/clock.h"
 #include "frame/must.h"
 #include "frame/progress.h"
 #include "ops/operations.h"
@@ -9,6 +10,7 @@
 
 enum {
     PAGE_BYTES = 4096,
+    MAX_COUNTED_BLOCKS = 4, /* of a baseline, which makes a long call for each */
 };
 
 struct ops_options {
@@ -45,10 +47,10 @@ static void workbench_open(struct workbench *w, const struct node *node, enum sh
         must_hip(hipEventCreate(&w->event));
     if (library == LIBRARY_ANVIL) {
         must(anvil_batch_create(w->copier.channels[0], &w->batch));
-        must(anvil_counter_create(w->context, gpus.to.id, 1, &w->counter));
+        must(anvil_counter_create(w->context, ANVIL_HOST, 1, &w->counter));
         must(anvil_export(w->context, (void *)w->layout.pages.src, w->layout.buffer_bytes,
                           &w->exported));
-        must(anvil_signal(w->copier.channels[0], w->counter, 1, w->copier.tickets));
+        must(anvil_flush(w->copier.channels[0], w->copier.tickets));
     }
     copier_wait(&w->copier);
 }
@@ -67,6 +69,16 @@ static void workbench_close(struct workbench *w)
     layout_close(&w->layout);
     pinned_free(w->slot);
     pinned_free(w->pinned);
+}
+
+/* It adds no packet, so that those counted are the calls' own. */
+static void finish_round(void *workbench)
+{
+    struct workbench *w = workbench;
+
+    copier_wait(&w->copier);
+    if (w->counter)
+        must(anvil_counter_wait(w->context, w->counter, w->signals, BENCH_TIMEOUT_NS));
 }
 
 static json_t *describe(const struct input *input)
@@ -90,8 +102,13 @@ static void measure(struct report *report, const struct node *node,
             continue;
         workbench_open(&w, node, operation->shape, input, library);
 
-        const struct host_job job = {&w, call->submit, copier_drain, input->calls,
-                                     .needs_engines = operation->blocks};
+        const struct host_job job = {&w,
+                                     call->submit,
+                                     finish_round,
+                                     input->calls,
+                                     .needs_engines = operation->blocks,
+                                     .too_long_to_count = library != LIBRARY_ANVIL &&
+                                                          input->blocks > MAX_COUNTED_BLOCKS};
         struct host_cost cost = measure_host_cost(&job, options->rounds);
         json_t *row = report_row(report, "{ss so* ss ss}", "operation", operation->name, "input",
                                  operation->inputs ? describe(input) : NULL, "library",
@@ -150,7 +167,7 @@ int ops_main(int argc, char **argv)
         COLUMN_VERIFIED,
         {0},
     };
-    static const struct input quick = {1, 64, 32}, slow = {1, 64, 2};
+    static const struct input quick = {1, 64, 256}, slow = {1, 64, 2};
     struct ops_options options = {.libraries = ALL_LIBRARIES, .rounds = 11};
     struct common_options common;
     struct node node;

@@ -136,3 +136,10 @@ void report_transfer(json_t *row, const struct transfer_options *options, enum l
                                           (json_int_t)options->bytes, "copies", (int)result->copies,
                                           "verified", result->verified));
 }
+
+void note_transfers(struct report *report, const struct transfer_options *options)
+{
+    if (anvil_sim_present() && options->libraries & 1 << LIBRARY_HIP)
+        report_note(report, "HIP copies up to 1M with a kernel, whose launch and completion the "
+                            "model does not charge for.");
+}

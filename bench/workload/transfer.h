@@ -37,6 +37,9 @@ void report_transfer(json_t *row, const struct transfer_options *options, enum l
     COLUMN_BYTES, {.key = "library", .heading = "library"},                                        \
         {.key = "copies", .heading = "copies"}, {.key = "engines", .heading = "engines"}
 
+/* Warns against reading too much into HIP's modelled figures, if there are any. */
+void note_transfers(struct report *report, const struct transfer_options *options);
+
 /* For titles: "put", "get, both ways at once" and so on. */
 const char *transfer_manner(const struct transfer_options *options);
 
