@@ -1,6 +1,11 @@
+include(AnvilLibrary)
+
 add_library(anvil_headers INTERFACE)
 target_include_directories(anvil_headers INTERFACE
-                           $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+                           $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+                           $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+set_target_properties(anvil_headers PROPERTIES EXPORT_NAME headers)
+install(TARGETS anvil_headers EXPORT anvil)
 
 # Calls within the library bind to it, so they can be inlined.
 add_compile_options(-fno-semantic-interposition)
@@ -11,13 +16,9 @@ add_subdirectory(sdma)
 add_subdirectory(plan)
 set(anvil_parts anvil_base anvil_topology anvil_sdma anvil_plan)
 
-add_library(anvil SHARED)
-add_library(anvil::anvil ALIAS anvil)
-target_link_libraries(anvil PUBLIC anvil_headers PRIVATE ${anvil_parts})
-target_link_options(anvil PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/anvil.map
-                    LINKER:-Bsymbolic-functions)
-set_target_properties(anvil PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0
-                      LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/anvil.map)
+anvil_add_library(anvil EXPORT_NAME anvil PARTS ${anvil_parts} ARCHIVES ${ANVIL_ROCM_hsakmt}
+                  LINKER_FLAGS --wrap=hsaKmtGetNodeProperties # see sdma/queue.c
+                  NEEDS rocm::hip rocm::hiprtc rocm::hsa rocm::drm expat hwloc ibverbs m)
 
 if(ANVIL_BUILD_NET)
   add_subdirectory(net)

@@ -4,4 +4,3 @@ add_library(anvil_sdma OBJECT
             runtime_hip.c runtime_hsa.c script.c submit.c wait.c)
 target_compile_definitions(anvil_sdma PRIVATE ANVIL_VERSION="${PROJECT_VERSION}")
 target_link_libraries(anvil_sdma PUBLIC anvil_base Threads::Threads rocm::hip rocm::hsa rocm::hsakmt)
-target_link_options(anvil_sdma INTERFACE LINKER:--wrap=hsaKmtGetNodeProperties) # see queue.c

@@ -1,0 +1,41 @@
+# Installs the headers, the commands, and what CMake and pkg-config need to find the libraries.
+
+include(CMakePackageConfigHelpers)
+
+install(DIRECTORY include/anvil TYPE INCLUDE)
+install(FILES README.md LICENSE TYPE DOC)
+install(DIRECTORY docs TYPE DOC)
+foreach(target anvil-bench anvil-bench-net anvil-topo anvil-sim anvil-sim-preload)
+  if(TARGET ${target})
+    install(TARGETS ${target} LIBRARY DESTINATION lib)
+  endif()
+endforeach()
+
+configure_file(cmake/anvil-config.cmake.in anvil-config.cmake @ONLY)
+write_basic_package_version_file(anvil-config-version.cmake COMPATIBILITY SameMajorVersion)
+install(EXPORT anvil NAMESPACE anvil:: FILE anvil-targets.cmake DESTINATION lib/cmake/anvil)
+install(FILES ${PROJECT_BINARY_DIR}/anvil-config.cmake
+              ${PROJECT_BINARY_DIR}/anvil-config-version.cmake cmake/AnvilRocm.cmake
+        DESTINATION lib/cmake/anvil)
+
+set(modules anvil)
+set(debian_depends "libc6, libexpat1, libhwloc15, libibverbs1, libjansson4")
+if(ANVIL_BUILD_NET)
+  list(APPEND modules anvil-net)
+  string(APPEND debian_depends ", libfabric1")
+endif()
+foreach(module IN LISTS modules)
+  configure_file(cmake/${module}.pc.in ${module}.pc @ONLY)
+  install(FILES ${PROJECT_BINARY_DIR}/${module}.pc DESTINATION lib/pkgconfig)
+endforeach()
+
+if(PROJECT_IS_TOP_LEVEL)
+  set(CPACK_GENERATOR TGZ DEB)
+  set(CPACK_PACKAGE_CONTACT "The anvil authors")
+  set(CPACK_RESOURCE_FILE_LICENSE ${PROJECT_SOURCE_DIR}/LICENSE)
+  set(CPACK_STRIP_FILES ON)
+  set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+  set(CPACK_DEBIAN_PACKAGE_DEPENDS ${debian_depends})
+  set(CPACK_DEBIAN_PACKAGE_SECTION libdevel)
+  include(CPack)
+endif()
