@@ -41,12 +41,12 @@ static void measure(struct report *report, const struct node *node,
 
 int all_main(int argc, char **argv)
 {
-    static const struct argp_child children[] = {{.argp = &transfer_argp}, {0}};
     static const struct argp argp = {
+        transfer_argp_options,
+        parse_transfer_option,
         .doc = "Copy between every pair of GPUs at once: one way on each link, then both ways.\v"
                "Defaults: every GPU, all libraries, copies of 2M on the simulator and 64M on GPUs. "
                "With --bidirectional the one-way run is left out.",
-        .children = children,
     };
     static const struct column columns[] = {
         {.key = "traffic", .heading = "traffic"},

@@ -7,12 +7,12 @@
 
 int latency_main(int argc, char **argv)
 {
-    static const struct argp_child children[] = {{.argp = &transfer_argp}, {0}};
     static const struct argp argp = {
+        transfer_argp_options,
+        parse_transfer_option,
         .doc = "Time one copy from the first GPU to the second, from its call until the host "
                "knows that it has landed.\v"
                "Defaults: all libraries, 4K, 100 samples on the simulator and 10000 on GPUs.",
-        .children = children,
     };
     static const struct column columns[] = {
         {.key = "src"},

@@ -84,12 +84,12 @@ static bool measure_pairs(struct report *report, const struct node *node,
 
 int pairs_main(int argc, char **argv)
 {
-    static const struct argp_child children[] = {{.argp = &transfer_argp}, {0}};
     static const struct argp argp = {
+        transfer_argp_options,
+        parse_transfer_option,
         .doc = "Copy between each pair of GPUs in turn, and verify every byte.\v"
                "Defaults: every GPU, anvil alone, copies of 1M on the simulator and 64M on GPUs. "
                "'anvil-bench --help' lists the other commands.",
-        .children = children,
     };
     struct transfer_options options = {
         .bytes = anvil_sim_present() ? 1 << 20 : 64 << 20,

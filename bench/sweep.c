@@ -47,7 +47,9 @@ int sweep_main(int argc, char **argv)
         {"min-size", 'm', "BYTES", 0, "The first size, which doubles up to --size (4K)", 0},
         {0},
     };
-    static const struct argp_child children[] = {{.argp = &transfer_argp}, {0}};
+    static const struct argp transfer = {.options = transfer_argp_options,
+                                         .parser = parse_transfer_option};
+    static const struct argp_child children[] = {{.argp = &transfer}, {0}};
     static const struct argp argp = {
         own,
         parse_option,

@@ -18,7 +18,7 @@ enum {
     OPTION_GET,
 };
 
-static error_t parse_option(int key, char *text, struct argp_state *state)
+error_t parse_transfer_option(int key, char *text, struct argp_state *state)
 {
     struct transfer_options *options = state->input;
 
@@ -49,7 +49,7 @@ static error_t parse_option(int key, char *text, struct argp_state *state)
     }
 }
 
-static const struct argp_option transfer_argp_options[] = {
+const struct argp_option transfer_argp_options[] = {
     {"size", 's', "BYTES", 0, "The size of a copy, such as 4096, 64K or 1M", 0},
     {"copies", OPTION_COPIES, "N", 0, "Copies in flight on a pair, each to its own place", 0},
     {"samples", 'n', "N", 0, "Timed runs, after one to warm up", 0},
@@ -59,8 +59,6 @@ static const struct argp_option transfer_argp_options[] = {
     {"bidirectional", 'b', NULL, 0, "Run the same transfer the other way meanwhile", 0},
     {0},
 };
-
-const struct argp transfer_argp = {.options = transfer_argp_options, .parser = parse_option};
 
 const char *transfer_manner(const struct transfer_options *options)
 {

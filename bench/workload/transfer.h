@@ -13,8 +13,9 @@ struct transfer_options {
     bool get, both_ways;
 };
 
-/* A child parser, whose input is a struct transfer_options that holds the command's defaults. */
-extern const struct argp transfer_argp;
+/* For argp. The input is a struct transfer_options that holds the command's defaults. */
+extern const struct argp_option transfer_argp_options[];
+error_t parse_transfer_option(int key, char *text, struct argp_state *state);
 
 struct transfer_result {
     double median_ns, p99_ns;

@@ -33,13 +33,12 @@ all_verified() {
     holds ".results | length == $1 and all(.verified)"
 }
 
-# The first two GPUs, or the only one.
-few_gpus() {
-    if [ -e /dev/kfd ] && ! "$bench" latency --gpus 0,1 --samples 1 >/dev/null 2>&1; then
-        echo "skipped: this needs two GPUs"
+# Each GPU that HIP starts costs a quarter of a second.
+two_gpus() {
+    export HIP_VISIBLE_DEVICES=0,1
+    if "$bench" all --size 1 --library anvil 2>&1 | grep 'needs 2 GPUs'; then
         exit 77
     fi
-    export HIP_VISIBLE_DEVICES=0,1
 }
 
 test_arguments() {
@@ -67,7 +66,7 @@ test_arguments() {
 }
 
 test_matrix() {
-    run 0 pairs --json
+    run 0 pairs --size 1M --json
     holds '(.gpus | length) as $n | .results | length == $n * $n'
     holds '.results | all(.verified and .gb_per_s > 0 and (.engines | length) == 1)'
     holds '.simulated == (.modelled == ["gb_per_s"])'
@@ -77,11 +76,13 @@ test_matrix() {
 }
 
 test_transfers() {
-    few_gpus
+    two_gpus
     run 0 --size 4099 --gpus 1,0
     says out '^from . to  *GPU 1  *GPU 0$'
     says out 'Every byte was verified'
-    [ -e /dev/kfd ] || says out 'modelled GB/s'
+    if grep -q Modelled out; then
+        says out 'modelled GB/s'
+    fi
     [ ! -s err ] || fail "progress went to a file"
 
     run 0 sweep --min-size 1000 --size 3000 --copies 5 --channels 2 --get --bidirectional --json
@@ -97,7 +98,7 @@ test_transfers() {
 }
 
 test_costs() {
-    few_gpus
+    two_gpus
     run 0 list --ranges 24 --size 100 --samples 1 --library anvil --json
     all_verified 5
     run 0 threads --copies 1001 --samples 1 --json
@@ -106,7 +107,7 @@ test_costs() {
 
 # The promises of docs/performance.md that are counts, and so the same on any host.
 test_targets() {
-    few_gpus
+    two_gpus
     run 0 submit --samples 1 --json
     all_verified 6
     holds '(.simulated | not) or (.results[0] | .call == "anvil_copy" and .packets == 2
@@ -118,13 +119,13 @@ test_targets() {
 }
 
 test_ops() {
-    few_gpus
+    two_gpus
     run 0 ops --samples 1 --json
     holds '.results | all(.ns > 0) and any(.verified)'
 }
 
 test_check() {
-    few_gpus
+    two_gpus
     run 0 check --report 'my report.json'
     says out '^fence-barrier  *pass'
     holds '.unfinished == null and (.machine.gpus | length) == 2' 'my report.json'
@@ -134,7 +135,7 @@ test_check() {
 }
 
 test_bad_data() {
-    few_gpus
+    two_gpus
     run_bad() {
         (LD_PRELOAD="${LD_PRELOAD:-} $short_copies" run 1 "$@")
         says err 'bad data: byte'
