@@ -18,6 +18,7 @@ enum wait_function {
     WAIT_EQUAL,
     WAIT_ANY_SET,
     WAIT_ANY_CLEAR,
+    WAIT_SUM_AT_LEAST, /* of two words; not one of HIP's */
 };
 
 /* source, destination, bytes */
@@ -105,6 +106,16 @@ static void stream_wait(struct queue *queue, const union arguments *arguments)
     queue->aql.operand = operand_of(arguments);
 }
 
+/* With which libanvil waits in graphs. It takes three words: two counts, and the sum to reach. */
+static void await_plan(struct queue *queue, const union arguments *arguments)
+{
+    struct stream_operand operand = {arguments->words[0], sizeof(uint64_t),
+                                     .function = WAIT_SUM_AT_LEAST};
+
+    if (access_watch(queue, operand.address + 2 * operand.bytes, operand.bytes, &operand.value))
+        queue->aql.operand = operand;
+}
+
 /* Only GPU code would use the heap that this prepares. */
 static void init_heap(struct queue *queue, const union arguments *arguments)
 {
@@ -124,6 +135,7 @@ static const struct known_kernel {
     {"__amd_rocclr_streamOpsWrite", stream_write},
     {"__amd_rocclr_streamOpsWait", stream_wait},
     {"__amd_rocclr_initHeap", init_heap},
+    {"anvil_await_plan", await_plan},
 };
 
 /* ROCr's three have no names. Each one's arguments end with the size of its grid. */
@@ -203,7 +215,7 @@ void kernel_start(struct queue *queue, const hsa_kernel_dispatch_packet_t *packe
 bool kernel_done(struct queue *queue)
 {
     const struct stream_operand *operand = &queue->aql.operand;
-    uint64_t value;
+    uint64_t value, next;
 
     if (!operand->address)
         return stand_in_done(queue, false);
@@ -218,6 +230,9 @@ bool kernel_done(struct queue *queue)
         return (value & operand->mask) >= operand->value;
     case WAIT_EQUAL:
         return (value & operand->mask) == operand->value;
+    case WAIT_SUM_AT_LEAST:
+        return access_watch(queue, operand->address + operand->bytes, operand->bytes, &next) &&
+               value + next >= operand->value;
     case WAIT_ANY_SET:
         return value & operand->mask & operand->value;
     default:
