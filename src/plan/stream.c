@@ -281,8 +281,9 @@ static void drop_plan(void *plan)
     plan_drop(plan);
 }
 
-static int join_late(const struct order *order)
+static int enqueue_late_wait(void *argument)
 {
+    const struct order *order = argument;
     struct anvil_plan *plan = order->plan;
     void *arguments[] = {&plan->cell->words};
     hipError_t error = hipModuleLaunchKernel(order->device->await_plan, 1, 1, 1, 1, 1, 1, 0,
@@ -296,7 +297,17 @@ static int join_late(const struct order *order)
         if ((error = hipLaunchHostFunc(order->stream, drop_plan, plan)))
             plan_drop(plan);
     }
-    return hip_failed(error, "make the stream wait");
+    return error;
+}
+
+static int join_late(struct order *order)
+{
+    static const char doing[] = "make the stream wait";
+
+    /* Capture looks for the kernel on the current device, not on the stream's. */
+    if (order->graph && hipGetStreamDeviceId(NULL) != order->device_number)
+        return runtime_aside(order->device_number, enqueue_late_wait, order, doing);
+    return hip_failed(enqueue_late_wait(order), doing);
 }
 
 /* ---- Either ---- */
@@ -308,7 +319,7 @@ static int start(const struct order *order)
     return rc == -EAGAIN ? start_late(order) : rc;
 }
 
-static int join(const struct order *order)
+static int join(struct order *order)
 {
     struct anvil_plan *plan = order->plan;
 
