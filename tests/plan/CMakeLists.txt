@@ -1,0 +1,6 @@
+set(libraries anvil_test_node anvil)
+anvil_add_test(plans ADVERSARIAL SOURCES plans.c fixture.c LIBRARIES ${libraries})
+anvil_add_test(plan-errors SOURCES errors.c fixture.c LIBRARIES ${libraries})
+anvil_add_test(streams ADVERSARIAL SOURCES streams.c graphs.c fixture.c LIBRARIES ${libraries})
+anvil_add_test(stream-errors SOURCES stream_errors.c fixture.c LIBRARIES ${libraries})
+anvil_add_test(stream-programs ADVERSARIAL SOURCES programs.c fixture.c LIBRARIES ${libraries})

@@ -1,0 +1,192 @@
+/* Plans that are misused, stall, or lose their channels. */
+#include "fixture.h"
+
+#include <stdio.h>
+
+#define BYTES (4 * KiB)
+
+static struct anvil_channel *channel;
+static unsigned char *src, *dst;
+
+static void prepare(void)
+{
+    struct anvil_channel_options small = {sizeof small, .ring_bytes = 4 * KiB};
+
+    open_impatient_node();
+    channel = open_channel(0, 1, &small);
+    src = new_buffer(0, BYTES);
+    dst = new_buffer(1, BYTES);
+    set_bytes(src, 1, BYTES);
+    set_bytes(dst, 0, BYTES);
+}
+
+TestSuite(plan_errors, .fini = close_node, .timeout = 120);
+
+Test(plan_errors, the_first_sticks_and_nothing_is_launched)
+{
+    prepare();
+    struct anvil_plan *plan = new_plan();
+
+    anvil_plan_copy(plan, channel, dst, src, BYTES);
+    assert_error(anvil_plan_launch(plan, NULL), EINVAL, "not finished");
+    anvil_plan_copy(plan, channel, src + 1, src, BYTES);
+    anvil_plan_copy(plan, NULL, dst, src, BYTES);
+    assert_error(anvil_plan_finish(plan), EINVAL, "anvil_plan_copy: the source");
+    assert_error(anvil_plan_launch(plan, NULL), EINVAL, "overlap");
+    cr_assert_eq(plan_info(plan).error, -EINVAL);
+    cr_assert_eq(info_of(channel).doorbells, 0);
+    assert_ok(anvil_plan_destroy(plan));
+
+    plan = new_plan();
+    assert_error(anvil_plan_connect(plan, 12345, gpus[0], NULL, &(struct anvil_channel *){0}),
+                 ENODEV, "unknown GPU");
+    assert_error(anvil_plan_finish(plan), ENODEV, "anvil_plan_connect");
+
+    anvil_plan_copy(NULL, channel, dst, src, BYTES);
+    assert_error(anvil_plan_finish(NULL), EINVAL, "NULL");
+    assert_error(anvil_plan_launch(NULL, NULL), EINVAL, "NULL");
+    assert_error(anvil_plan_create(NULL, &plan), EINVAL, "NULL");
+    assert_ok(anvil_plan_destroy(NULL));
+}
+
+Test(plan_errors, credits_that_would_race_or_wrap_are_refused)
+{
+    prepare();
+    uint64_t *credit = new_counters(HOST, 1);
+    struct anvil_plan *plan = new_plan();
+
+    anvil_plan_take(plan, channel, credit, 1);
+    anvil_plan_take(plan, open_channel(0, 1, NULL), credit, 1);
+    assert_error(anvil_plan_finish(plan), EINVAL, "two channels take");
+
+    plan = new_plan();
+    anvil_plan_take(plan, channel, credit, 1 << 29);
+    anvil_plan_take(plan, channel, credit, 1 << 29);
+    assert_error(anvil_plan_finish(plan), ERANGE, "2^30");
+
+    plan = new_copy_plan(channel, dst, src, BYTES);
+    assert_error(anvil_plan_launch_when(plan, credit, UINT64_C(1) << 31, NULL), ERANGE, "32 bits");
+    assert_error(anvil_plan_launch_when(plan, NULL, 1, NULL), EINVAL, "NULL");
+    assert_error(anvil_plan_wait(plan, 1, 0), EINVAL, "not issued");
+}
+
+Test(plan_errors, recording_after_the_finish_loses_no_launch)
+{
+    prepare();
+    struct anvil_plan *plan = new_copy_plan(channel, dst, src, BYTES);
+    uint64_t *flag = new_counters(HOST, 1);
+
+    assert_ok(anvil_plan_launch_when(plan, flag, 1, NULL));
+    anvil_plan_copy(plan, channel, src, dst, BYTES);
+    assert_error(anvil_plan_launch(plan, NULL), EINVAL, "after anvil_plan_finish");
+    set_flag(flag, 1);
+    assert_ok(anvil_plan_wait(plan, 1, PATIENCE));
+    assert_bytes(dst, 1, BYTES);
+}
+
+Test(plan_errors, work_that_does_not_fit_is_refused)
+{
+    prepare();
+    uint64_t *flag = new_counters(HOST, 1), launches = 0;
+    struct anvil_plan *plan = new_plan();
+
+    for (size_t i = 0; i < 100; i++)
+        anvil_plan_copy(plan, channel, dst + i, src + i, 1);
+    assert_error(anvil_plan_finish(plan), E2BIG, "ring_bytes");
+
+    plan = new_copy_plan(channel, dst, src, BYTES);
+    while (anvil_plan_launch_when(plan, flag, 1, NULL) == 0)
+        cr_assert_lt(++launches, 100);
+    assert_error(anvil_plan_launch_when(plan, flag, 1, NULL), EAGAIN, "is full");
+    assert_error(anvil_plan_launch(plan, NULL), ETIMEDOUT, "room for a launch");
+    cr_assert_eq(plan_info(plan).launched, launches);
+    set_flag(flag, 1);
+    assert_ok(anvil_plan_wait(plan, launches, PATIENCE));
+    launch_and_wait(plan);
+}
+
+/* All but the frozen engine are parked too, waiting for it. */
+Test(plan_errors, a_timeout_names_the_engine_that_is_to_blame)
+{
+    enum {
+        HOPS = 4
+    };
+
+    simulate(NULL, NULL);
+    open_node(NULL);
+    struct anvil_channel *hops[HOPS];
+    struct anvil_plan *plan = new_plan();
+    uint64_t *credits;
+
+    assert_ok(anvil_plan_credits(plan, ANVIL_HOST, HOPS, &credits));
+    for (int i = 0; i < HOPS; i++) {
+        hops[i] = open_channel(i, i + 1, NULL);
+        if (i == 0)
+            anvil_plan_give(plan, hops[i], &credits[1], 1);
+        anvil_plan_take(plan, hops[i], &credits[i], 1);
+        if (i > 0)
+            anvil_plan_give(plan, hops[i], &credits[(i + 1) % HOPS], 1);
+    }
+    assert_ok(anvil_plan_finish(plan));
+
+    for (int frozen = 0; frozen < HOPS; frozen++) {
+        char pci[32], words[64];
+        anvil_ticket_t ticket;
+
+        assert_hip(hipDeviceGetPCIBusId(pci, sizeof pci, frozen));
+        snprintf(words, sizeof words, "a plan: the channel from GPU %s", pci);
+        cr_assert_eq(anvil_sim_freeze(gpus[frozen], ANVIL_SIM_ALL_ENGINES), 0);
+        assert_ok(anvil_plan_launch(plan, &ticket));
+        assert_ok(anvil_counter_wait(context, &credits[frozen], frozen > 0, PATIENCE));
+        assert_error(anvil_plan_wait(plan, ticket, A_WHILE), ETIMEDOUT, words);
+        cr_assert(strstr(anvil_last_error(), frozen ? "is at a POLL" : "is at a ATOMIC"));
+        cr_assert_eq(anvil_sim_thaw(gpus[frozen], ANVIL_SIM_ALL_ENGINES), 0);
+        assert_ok(anvil_plan_wait(plan, ticket, PATIENCE));
+    }
+}
+
+Test(plan_errors, teardown_stops_a_parked_launch_and_never_releases_it)
+{
+    prepare();
+    struct anvil_plan *plan = new_copy_plan(channel, dst, src, BYTES);
+    uint64_t *flag = new_counters(HOST, 2);
+
+    assert_ok(anvil_plan_launch_when(plan, flag, 1, NULL));
+    assert_error(anvil_plan_destroy(plan), ETIMEDOUT, "work lost");
+    set_flag(flag, 1);
+    assert_error(anvil_counter_wait(context, flag + 1, 1, A_WHILE), ETIMEDOUT, "");
+    assert_bytes(dst, 0, BYTES);
+    assert_error(anvil_copy(channel, dst, src, BYTES, NULL), EIO, "POLL until");
+    assert_error(anvil_disconnect(channel), EIO, "work lost");
+
+    launch_and_wait(new_copy_plan(open_channel(0, 1, NULL), dst, src, BYTES));
+    assert_bytes(dst, 1, BYTES);
+}
+
+Test(plan_errors, a_channel_may_be_disconnected_first)
+{
+    prepare();
+    struct anvil_channel *other = open_channel(0, 1, NULL);
+    struct anvil_plan *plan = new_plan();
+
+    anvil_plan_copy(plan, channel, dst, src, BYTES / 2);
+    anvil_plan_copy(plan, other, dst + BYTES / 2, src, BYTES / 2);
+    assert_ok(anvil_plan_finish(plan));
+    assert_ok(anvil_plan_launch(plan, NULL));
+    assert_ok(anvil_disconnect(channel));
+    assert_ok(anvil_plan_wait(plan, 1, 0));
+    assert_bytes(dst, 1, BYTES);
+    assert_error(anvil_plan_launch(plan, NULL), EIO, "disconnected");
+    finish(other);
+    assert_ok(anvil_plan_destroy(plan));
+}
+
+Test(plan_errors, needs_atomics_to_the_host)
+{
+    simulate(NULL, "pcie_atomics no");
+    prepare();
+    struct anvil_plan *plan = new_plan();
+
+    anvil_plan_copy(plan, channel, dst, src, BYTES);
+    assert_error(anvil_plan_finish(plan), ENOTSUP, "atomics");
+}

@@ -1,0 +1,105 @@
+/* Work captured in graphs. */
+#include "fixture.h"
+
+#define BYTES (64 * KiB)
+
+TestSuite(graph, .fini = close_streams, .timeout = 120);
+
+Test(graph, each_replay_brings_that_rounds_data_from_a_slow_rank)
+{
+    enum {
+        REPLAYS = 3
+    };
+    struct rank ranks[2];
+    hipGraphExec_t graphs[2];
+
+    open_node(NULL);
+    open_ranks(ranks, BYTES);
+    hipStream_t streams[] = {new_stream(0), new_stream(1)};
+    unsigned char *seen = new_buffer(0, REPLAYS * BYTES);
+
+    for (int i = 0; i < 2; i++) {
+        begin_capture(streams[i]);
+        assert_hip(hipSetDevice(!i)); /* the current device need not be the stream's */
+        assert_ok(anvil_stream_launch(ranks[i].plan, streams[i]));
+        assert_hip(hipSetDevice(i));
+        graphs[i] = end_capture(streams[i]);
+        cr_assert_eq(info_of(ranks[i].channel).doorbells, 0, "capture moved something");
+    }
+
+    for (int replay = 0; replay < REPLAYS; replay++) {
+        assert_hip(hipGraphLaunch(graphs[0], streams[0]));
+        kernel_copy(seen + replay * BYTES, ranks[0].inbox, BYTES, streams[0]);
+    }
+    for (int replay = 0; replay < REPLAYS; replay++) {
+        assert_ok(anvil_counter_wait(context, ranks[1].credit, 1, PATIENCE)); /* the other waits */
+        cr_assert_eq(hipStreamQuery(streams[0]), hipErrorNotReady);
+        kernel_fill(ranks[1].outbox, 1 + replay, BYTES, streams[1]);
+        assert_hip(hipGraphLaunch(graphs[1], streams[1]));
+        assert_ok(anvil_stream_synchronize(context, streams[1]));
+    }
+    assert_ok(anvil_stream_synchronize(context, streams[0]));
+    for (int replay = 0; replay < REPLAYS; replay++)
+        assert_bytes(seen + replay * BYTES, 1 + replay, BYTES);
+}
+
+/* What one round's kernel has written and read is the next round's destination. */
+Test(graph, plans_of_two_sizes_on_one_buffer_leave_no_stale_bytes)
+{
+    const size_t sizes[] = {64 * KiB, 4 * MiB};
+    hipGraphExec_t graphs[2];
+
+    open_node(NULL);
+    struct anvil_channel *channel = open_channel(1, 0, NULL);
+    unsigned char *src = new_buffer(1, sizes[1]), *buffer = new_buffer(0, sizes[1]);
+    unsigned char *seen = new_buffer(0, sizes[1]);
+    hipStream_t stream = new_stream(0);
+
+    for (int i = 0; i < 2; i++) {
+        struct anvil_plan *plan = new_copy_plan(channel, buffer, src, sizes[i]);
+
+        begin_capture(stream);
+        kernel_fill(buffer, 0, sizes[1], stream);
+        assert_ok(anvil_stream_launch(plan, stream));
+        kernel_copy(seen, buffer, sizes[i], stream);
+        graphs[i] = end_capture(stream);
+    }
+    for (int round = 0; round < 6; round++) {
+        set_bytes(src, 1 + round, sizes[1]);
+        assert_hip(hipGraphLaunch(graphs[round % 2], stream));
+        assert_ok(anvil_stream_synchronize(context, stream));
+        assert_bytes(seen, 1 + round, sizes[round % 2]);
+    }
+}
+
+Test(graph, shares_its_channel_with_later_work_and_gives_it_back)
+{
+    open_node(NULL);
+    struct anvil_channel *channel = open_channel(0, 0, NULL);
+    unsigned char *a = new_buffer(0, BYTES), *b = new_buffer(0, BYTES), *c = new_buffer(0, BYTES);
+    hipStream_t stream = new_stream(0);
+    hipGraphExec_t executable;
+    hipGraph_t graph;
+
+    begin_capture(stream);
+    assert_ok(anvil_stream_copy(channel, b, a, BYTES, stream));
+    assert_hip(hipStreamEndCapture(stream, &graph));
+    assert_hip(hipGraphInstantiate(&executable, graph, NULL, NULL, 0));
+    assert_hip(hipGraphDestroy(graph));
+
+    /* Packets that were parked now would lie ahead of the graph's, and wait for it. */
+    uint64_t *flag = hold_stream(stream);
+    kernel_fill(a, 3, BYTES, stream);
+    assert_hip(hipGraphLaunch(executable, stream));
+    assert_ok(anvil_stream_copy(channel, c, b, BYTES, stream));
+    set_flag(flag, 1);
+    assert_ok(anvil_stream_synchronize(context, stream));
+    assert_bytes(c, 3, BYTES);
+
+    assert_hip(hipGraphExecDestroy(executable));
+    assert_hip(hipStreamSynchronize(stream)); /* where HIP lets go of it */
+    flag = hold_stream(stream);
+    assert_ok(anvil_stream_copy(channel, c, b, BYTES, stream));
+    cr_assert_eq(info_of(channel).doorbells, 3, "the copy was not queued ahead");
+    set_flag(flag, 1);
+}

@@ -1,0 +1,191 @@
+/* Work ordered on streams. The simulator ends a test that lacks a release or an acquire. */
+#include "fixture.h"
+
+#define BYTES (64 * KiB)
+
+TestSuite(stream, .fini = close_streams, .timeout = 120);
+
+Test(stream, each_kind_of_work_runs_between_the_kernels_around_it)
+{
+    enum {
+        KINDS = 5
+    };
+
+    open_node(NULL);
+    struct anvil_channel *channel = open_channel(0, 0, NULL);
+    unsigned char *src = new_buffer(0, BYTES), *dst = new_buffer(0, BYTES);
+    unsigned char *seen = new_buffer(0, KINDS * BYTES);
+    struct anvil_range halves[] = {{dst, src + BYTES / 2, BYTES / 2},
+                                   {dst + BYTES / 2, src, BYTES / 2}};
+    struct anvil_pages pages = {
+        dst, src, (uint32_t[]){1, 0}, (uint32_t[]){0, 1}, 2, .block_bytes = BYTES / 2};
+    struct anvil_plan *plan = new_copy_plan(channel, dst, src, BYTES);
+    hipStream_t stream = new_stream(0);
+    struct anvil_batch *batch;
+
+    assert_ok(anvil_batch_create(channel, &batch));
+    anvil_batch_copy(batch, dst, src, BYTES);
+    uint64_t *flag = hold_stream(stream); /* so no call below can be waiting for its work */
+    for (int kind = 0; kind < KINDS; kind++) {
+        kernel_fill(src, 1 + kind, BYTES, stream);
+        kernel_copy(seen + kind * BYTES, dst, BYTES, stream); /* caches the old bytes */
+        assert_ok(kind == 0   ? anvil_stream_copy(channel, dst, src, BYTES, stream)
+                  : kind == 1 ? anvil_stream_copy_list(channel, halves, 2, stream)
+                  : kind == 2 ? anvil_stream_copy_pages(channel, &pages, stream)
+                  : kind == 3 ? anvil_stream_submit(batch, stream)
+                              : anvil_stream_launch(plan, stream));
+        kernel_copy(seen + kind * BYTES, dst, BYTES, stream);
+    }
+    anvil_batch_destroy(batch);
+    assert_error(anvil_plan_wait(plan, 1, A_WHILE), ETIMEDOUT, "POLL");
+    assert_error(anvil_copy(channel, dst, src, BYTES, NULL), EBUSY, "parked");
+    assert_error(anvil_stream_launch(plan, new_stream(0)), EBUSY, "parked");
+
+    set_flag(flag, 1);
+    assert_ok(anvil_stream_synchronize(context, stream));
+    for (int kind = 0; kind < KINDS; kind++)
+        assert_bytes(seen + kind * BYTES, 1 + kind, BYTES);
+    finish(channel); /* the stream has let go of it */
+
+    hipStream_t special[] = {NULL, hipStreamPerThread};
+    for (int i = 0; i < 2; i++) {
+        kernel_fill(src, 'a' + i, BYTES, special[i]);
+        assert_ok(anvil_stream_launch(plan, special[i]));
+        assert_ok(anvil_stream_synchronize(context, special[i]));
+        assert_bytes(dst, 'a' + i, BYTES);
+    }
+}
+
+/* HIP folds them onto four hardware queues. */
+Test(stream, nine_run_side_by_side)
+{
+    enum {
+        STREAMS = 9,
+        ROUNDS = 8
+    };
+
+    open_node(NULL);
+    unsigned char *src = new_buffer(0, STREAMS * BYTES), *seen = new_buffer(0, STREAMS * BYTES);
+    unsigned char *far = new_buffer(1, STREAMS * BYTES);
+    struct anvil_channel *channels[STREAMS];
+    hipStream_t streams[STREAMS];
+
+    for (int i = 0; i < STREAMS; i++) {
+        channels[i] = open_channel(0, 1, NULL);
+        streams[i] = new_stream(0);
+    }
+    for (int round = 0; round < ROUNDS; round++) {
+        for (int turn = 0; turn < STREAMS; turn++) {
+            int i = round % 2 ? turn : STREAMS - 1 - turn;
+            size_t at = i * BYTES;
+
+            kernel_fill(src + at, round * STREAMS + i, BYTES, streams[i]);
+            assert_ok(anvil_stream_copy(channels[i], far + at, src + at, BYTES, streams[i]));
+            assert_ok(anvil_stream_copy(channels[i], seen + at, far + at, BYTES, streams[i]));
+        }
+    }
+    for (int i = 0; i < STREAMS; i++) {
+        assert_ok(anvil_stream_synchronize(context, streams[i]));
+        assert_bytes(seen + i * BYTES, (ROUNDS - 1) * STREAMS + i, BYTES);
+    }
+}
+
+static void fill_outboxes(struct rank exchanges[2][2], int base)
+{
+    for (int plan = 0; plan < 2; plan++)
+        for (int rank = 0; rank < 2; rank++)
+            set_bytes(exchanges[plan][rank].outbox, base + 2 * plan + rank, BYTES);
+}
+
+static void check_inboxes(struct rank exchanges[2][2], hipStream_t streams[2][2], int base)
+{
+    for (int rank = 0; rank < 2; rank++)
+        for (int plan = 0; plan < 2; plan++)
+            assert_ok(anvil_stream_synchronize(context, streams[plan][rank]));
+    for (int plan = 0; plan < 2; plan++)
+        for (int rank = 0; rank < 2; rank++)
+            assert_bytes(exchanges[plan][rank].inbox, base + 2 * plan + !rank, BYTES);
+}
+
+Test(stream, two_ranks_may_launch_two_plans_in_opposite_orders)
+{
+    struct rank exchanges[2][2]; /* by plan, then by rank */
+    hipStream_t streams[2][2];
+    hipGraphExec_t graphs[2][2];
+
+    open_node(NULL);
+    for (int plan = 0; plan < 2; plan++) {
+        open_ranks(exchanges[plan], BYTES);
+        for (int rank = 0; rank < 2; rank++)
+            streams[plan][rank] = new_stream(rank);
+    }
+
+    fill_outboxes(exchanges, 10); /* on a stream each */
+    for (int turn = 0; turn < 2; turn++)
+        for (int rank = 0; rank < 2; rank++)
+            assert_ok(
+                anvil_stream_launch(exchanges[turn ^ rank][rank].plan, streams[turn ^ rank][rank]));
+    check_inboxes(exchanges, streams, 10);
+
+    fill_outboxes(exchanges, 20); /* on one stream, both started before either is joined */
+    for (int rank = 0; rank < 2; rank++) {
+        for (int turn = 0; turn < 2; turn++)
+            assert_ok(anvil_stream_start(exchanges[turn ^ rank][rank].plan, streams[0][rank]));
+        for (int turn = 0; turn < 2; turn++)
+            assert_ok(anvil_stream_join(exchanges[turn ^ rank][rank].plan, streams[0][rank]));
+    }
+    check_inboxes(exchanges, streams, 20);
+
+    fill_outboxes(exchanges, 30); /* as graphs, whose host nodes all share one thread */
+    for (int plan = 0; plan < 2; plan++)
+        for (int rank = 0; rank < 2; rank++)
+            graphs[plan][rank] = capture_plan(exchanges[plan][rank].plan, streams[plan][rank]);
+    for (int turn = 0; turn < 2; turn++)
+        for (int rank = 0; rank < 2; rank++)
+            assert_hip(hipGraphLaunch(graphs[turn ^ rank][rank], streams[turn ^ rank][rank]));
+    check_inboxes(exchanges, streams, 30);
+}
+
+Test(stream, a_payload_survives_a_fill_that_the_receiver_has_pending)
+{
+    struct rank ranks[2];
+
+    open_node(NULL);
+    open_ranks(ranks, BYTES);
+    hipStream_t streams[] = {new_stream(0), new_stream(1)};
+    uint64_t *flag = hold_stream(streams[1]);
+
+    kernel_fill(ranks[1].inbox, 0, BYTES, streams[1]);
+    kernel_fill(ranks[0].outbox, 7, BYTES, streams[0]);
+    for (int i = 0; i < 2; i++)
+        assert_ok(anvil_stream_launch(ranks[i].plan, streams[i]));
+    assert_ok(anvil_counter_wait(context, ranks[1].credit, 1, PATIENCE)); /* the sender is ready */
+    assert_error(anvil_plan_wait(ranks[0].plan, 1, A_WHILE), ETIMEDOUT, "POLL");
+    set_flag(flag, 1);
+    for (int i = 0; i < 2; i++)
+        assert_ok(anvil_stream_synchronize(context, streams[i]));
+    assert_bytes(ranks[1].inbox, 7, BYTES);
+}
+
+Test(stream, a_full_ring_neither_blocks_the_host_nor_reorders_work)
+{
+    enum {
+        COPIES = 100
+    };
+    struct anvil_channel_options small = {sizeof small, .ring_bytes = 4 * KiB};
+
+    open_node(NULL);
+    struct anvil_channel *channel = open_channel(0, 0, &small);
+    unsigned char *chain = new_buffer(0, (COPIES + 1) * KiB);
+    hipStream_t stream = new_stream(0);
+    uint64_t *flag = hold_stream(stream);
+
+    kernel_fill(chain, 9, KiB, stream);
+    for (size_t i = 0; i < COPIES; i++)
+        assert_ok(anvil_stream_copy(channel, chain + (i + 1) * KiB, chain + i * KiB, KiB, stream));
+    cr_assert_lt(info_of(channel).doorbells, COPIES);
+    set_flag(flag, 1);
+    assert_ok(anvil_disconnect(channel)); /* waits for those that are not yet in the ring too */
+    assert_ok(anvil_stream_synchronize(context, stream));
+    assert_bytes(chain, 9, (COPIES + 1) * KiB);
+}
