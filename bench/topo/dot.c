@@ -8,7 +8,48 @@
 struct picture {
     const struct report *report;
     unsigned junctions;
+    unsigned *meshes; /* for each GPU: the number of its full mesh, or 0 */
 };
+
+static bool devices_linked(const struct report *report, unsigned a, unsigned b)
+{
+    if (a == b || anvil_topology_gpu(report->topology, a)->device != a ||
+        anvil_topology_gpu(report->topology, b)->device != b)
+        return false;
+
+    struct anvil_link_info link = link_between(report, a, b);
+    return link.type == ANVIL_LINK_XGMI && link.hops == 1;
+}
+
+/* Whether `first` and its xGMI peers, at least three in all, are linked to each other alone. */
+static bool starts_mesh(const struct report *report, unsigned first)
+{
+    unsigned peers = 0;
+
+    for (unsigned a = 0; a < report->gpu_count; a++) {
+        if (!devices_linked(report, first, a))
+            continue;
+        peers++;
+        for (unsigned b = 0; b < report->gpu_count; b++)
+            if (devices_linked(report, a, b) !=
+                (b == first || (b != a && devices_linked(report, first, b))))
+                return false;
+    }
+    return peers > 1;
+}
+
+static void find_meshes(const struct picture *picture)
+{
+    const struct report *report = picture->report;
+
+    for (unsigned first = 0; first < report->gpu_count; first++) {
+        if (picture->meshes[first] || !starts_mesh(report, first))
+            continue;
+        for (unsigned i = first; i < report->gpu_count; i++)
+            if (i == first || devices_linked(report, first, i))
+                picture->meshes[i] = first + 1;
+    }
+}
 
 static void print_name(const char *text)
 {
@@ -28,17 +69,18 @@ static void print_nic_names(const struct report *report, const char *label, cons
 
 static void draw_edge(unsigned junction, const char *noun, unsigned index, double gbit)
 {
-    printf("  junction%u -- %s%u", junction, noun, index);
+    printf("  junction%u -- %s%u:w", junction, noun, index);
     if (gbit)
         printf(" [label=\"%.0f\"]", gbit);
     puts(";");
 }
 
 /* One box for all the partitions of a device. */
-static void draw_gpu(const struct report *report, unsigned index)
+static void draw_gpu(const struct picture *picture, unsigned index)
 {
+    const struct report *report = picture->report;
     const struct anvil_gpu_info *gpu = anvil_topology_gpu(report->topology, index);
-    unsigned partitions = 0;
+    unsigned partitions = 0, peers = 0;
 
     for (unsigned i = index; i < report->gpu_count; i++)
         partitions += anvil_topology_gpu(report->topology, i)->device == index;
@@ -46,6 +88,9 @@ static void draw_gpu(const struct report *report, unsigned index)
            gpu->pci);
     if (partitions > 1)
         printf("\\n%u partitions", partitions);
+    for (unsigned i = 0; !picture->meshes[index] && i < report->gpu_count; i++)
+        if (devices_linked(report, index, i))
+            printf(peers++ ? " %u" : "\\nxGMI to %u", i);
     print_nic_names(report, "\\nuses ", gpu->rails, gpu->rail_count, 2);
     puts("\"];");
 }
@@ -93,6 +138,8 @@ static void draw_place(struct picture *picture, const struct anvil_place *place,
         unsigned junction = picture->junctions++;
 
         draw_junction(report, place, junction);
+        if (place->kind == ANVIL_PLACE_NUMA_NODE)
+            printf("  subgraph numa_nodes {rank=same; junction%u}\n", junction);
         if (place->parent)
             draw_edge(above, "junction", junction, gbit);
         above = junction;
@@ -100,7 +147,7 @@ static void draw_place(struct picture *picture, const struct anvil_place *place,
     }
     for (unsigned i = 0; (i = next_gpu_at(report, place, i)) < report->gpu_count; i++)
         if (anvil_topology_gpu(report->topology, i)->device == i) {
-            draw_gpu(report, i);
+            draw_gpu(picture, i);
             draw_edge(above, "gpu", i, gbit);
         }
     for_each_child(child, place)
@@ -111,65 +158,43 @@ static void draw_place(struct picture *picture, const struct anvil_place *place,
     }
 }
 
-static bool devices_linked(const struct report *report, unsigned a, unsigned b)
-{
-    if (a == b || anvil_topology_gpu(report->topology, a)->device != a ||
-        anvil_topology_gpu(report->topology, b)->device != b)
-        return false;
-
-    struct anvil_link_info link = link_between(report, a, b);
-    return link.type == ANVIL_LINK_XGMI && link.hops == 1;
-}
-
-/* Whether `first` and its xGMI peers, at least three in all, are linked to each other alone. */
-static bool starts_mesh(const struct report *report, unsigned first)
-{
-    unsigned peers = 0;
-
-    for (unsigned a = 0; a < report->gpu_count; a++) {
-        if (!devices_linked(report, first, a))
-            continue;
-        peers++;
-        for (unsigned b = 0; b < report->gpu_count; b++)
-            if (devices_linked(report, a, b) !=
-                (b == first || (b != a && devices_linked(report, first, b))))
-                return false;
-    }
-    return peers > 1;
-}
-
 /* The 28 lines of a full mesh would hide all else, so it is drawn as a hub. */
-static void draw_xgmi(const struct report *report)
+static void draw_xgmi(const struct picture *picture)
 {
-    bool *in_mesh = calloc(report->gpu_count + 1, sizeof *in_mesh);
-    if (!in_mesh)
-        die("out of memory");
+    const struct report *report = picture->report;
 
-    printf("  edge [color=%s];\n", XGMI_COLOUR);
+    puts("  edge [color=" XGMI_COLOUR "];");
     for (unsigned a = 0; a < report->gpu_count; a++) {
-        if (in_mesh[a])
-            continue;
-
-        bool mesh = starts_mesh(report, a);
-        if (mesh)
-            printf("  mesh%u [shape=ellipse, style=solid, color=%s, label=\"xGMI\\nfull mesh\"];\n",
-                   a, XGMI_COLOUR);
-        for (unsigned b = a; b < report->gpu_count; b++) {
-            if (mesh && (b == a || devices_linked(report, a, b))) {
-                in_mesh[b] = true;
-                printf("  gpu%u -- mesh%u [tailport=e];\n", b, a);
-            } else if (devices_linked(report, a, b)) {
-                printf("  gpu%u -- gpu%u [constraint=false];\n", a, b);
-            }
-        }
+        if (picture->meshes[a] == a + 1)
+            printf("  mesh%u [shape=ellipse, style=solid, color=" XGMI_COLOUR
+                   ", label=\"xGMI\\nfull mesh\"];\n",
+                   a + 1);
+        if (picture->meshes[a])
+            printf("  gpu%u:e -- mesh%u;\n", a, picture->meshes[a]);
+        for (unsigned b = a + 1; !picture->meshes[a] && b < report->gpu_count; b++)
+            if (devices_linked(report, a, b))
+                printf("  gpu%u:e -- gpu%u:e [constraint=false];\n", a, b);
     }
-    free(in_mesh);
+}
+
+static void align_devices(const struct report *report)
+{
+    fputs("  {rank=same;", stdout);
+    for (unsigned i = 0; i < report->gpu_count; i++)
+        if (anvil_topology_gpu(report->topology, i)->device == i)
+            printf(" gpu%u;", i);
+    for (unsigned i = 0; i < report->nic_count; i++)
+        printf(" nic%u;", i);
+    puts("}");
 }
 
 void print_dot(const struct report *report)
 {
     struct picture picture = {.report = report};
 
+    if (!(picture.meshes = calloc(report->gpu_count + 1, sizeof *picture.meshes)))
+        die("out of memory");
+    find_meshes(&picture);
     puts("graph machine {\n"
          "  graph [rankdir=LR, nodesep=0.12, ranksep=0.5, fontname=Helvetica, fontsize=10,\n"
          "         label=\"Grey: PCIe, in Gbit/s. Red: xGMI. Dashed: a NIC that is no rail.\"];\n"
@@ -177,11 +202,8 @@ void print_dot(const struct report *report)
          "        fontname=Helvetica, fontsize=10];\n"
          "  edge [color=gray50, fontcolor=gray30, fontname=Helvetica, fontsize=9];");
     draw_place(&picture, anvil_topology_root(report->topology), 0);
-    fputs("  {rank=same;", stdout);
-    for (unsigned i = 0; i < report->gpu_count; i++)
-        if (anvil_topology_gpu(report->topology, i)->device == i)
-            printf(" gpu%u;", i);
+    align_devices(report);
+    draw_xgmi(&picture);
     puts("}");
-    draw_xgmi(report);
-    puts("}");
+    free(picture.meshes);
 }

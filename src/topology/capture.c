@@ -1,4 +1,7 @@
-/* Saves the live machine: KFD's tree with its serial numbers replaced, and machine.xml. */
+/*
+ * Saves the live machine: KFD's tree, and machine.xml. Serial numbers are replaced, and what a
+ * container hides leaves no gap in the numbering.
+ */
 #include "base/error.h"
 #include "topology/file.h"
 #include "topology/readers.h"
@@ -11,6 +14,7 @@
 
 enum {
     MAX_SERIALS = 2 * MAX_GPUS,
+    NAME_BYTES = 128,
     OPEN_FOLDERS = 8,
 };
 
@@ -19,6 +23,7 @@ struct capture {
     const struct anvil_topology *topology;
     uint64_t serials[MAX_SERIALS]; /* each is replaced by its position, from 1 */
     unsigned serial_count;
+    struct numbers nodes; /* those that show; each is saved under its position */
     struct small_file file;
     char path[PATH_MAX];
 };
@@ -62,107 +67,134 @@ static unsigned stand_in_for(struct capture *capture, uint64_t serial)
     return i + 1;
 }
 
-static void write_without_serials(struct capture *capture, FILE *out)
+/* Links to hidden nodes stay, since they tell the size of a hive, and point past the last node. */
+static unsigned position_of(const struct capture *capture, unsigned node)
 {
-    for (const char *line = capture->file.text; *line;) {
-        int name = (int)strcspn(line, " \n"), length = (int)strcspn(line, "\n");
+    int position = find_number(&capture->nodes, node);
 
-        if (strncmp(line, "unique_id ", 10) == 0 || strncmp(line, "hive_id ", 8) == 0)
-            fprintf(out, "%.*s %u\n", name, line,
-                    stand_in_for(capture, strtoull(line + name, NULL, 10)));
-        else
-            fprintf(out, "%.*s\n", length, line);
-        line += length + (line[length] == '\n');
-    }
+    return position == NONE ? capture->nodes.count + node : (unsigned)position;
 }
 
-/* What is missing or hidden from this process is left out. */
+static bool starts_with(const char *text, const char *start)
+{
+    return strncmp(text, start, strlen(start)) == 0;
+}
+
+static void write_line(struct capture *capture, FILE *out, const char *line)
+{
+    int name = (int)strcspn(line, " ");
+    uint64_t value = strtoull(line + name, NULL, 10);
+
+    if (starts_with(line, "unique_id ") || starts_with(line, "hive_id "))
+        fprintf(out, "%.*s %u\n", name, line, stand_in_for(capture, value));
+    else if (starts_with(line, "node_from ") || starts_with(line, "node_to "))
+        fprintf(out, "%.*s %u\n", name, line, position_of(capture, (unsigned)value));
+    else
+        fprintf(out, "%s\n", line);
+}
+
+/* Saves what capture->file holds. */
+static int save_file(struct capture *capture, const char *part, const char *name)
+{
+    FILE *out;
+    int rc = create_file(capture, part, name, &out);
+    if (rc)
+        return rc;
+
+    for (char *rest = capture->file.text; rest && *rest;)
+        write_line(capture, out, strsep(&rest, "\n"));
+    return close_file(capture, out);
+}
+
+/* What is missing, or hidden from this process, is left out. */
 static int unless_absent(int rc)
 {
     return rc == -ENOENT || rc == -EPERM || rc == -EACCES ? 0 : rc;
 }
 
-/* `name` is relative to the top of KFD's tree. */
-static int copy_file(struct capture *capture, const char *name)
+static int copy_file(struct capture *capture, const char *from, const char *part, const char *name)
 {
-    FILE *out;
-    int rc = read_small_file(&capture->file, LIVE_KFD_TREE "/%s", name);
+    int rc = read_small_file(&capture->file, "%s/%s", from, name);
 
-    if (rc)
-        return unless_absent(rc);
-    if ((rc = create_file(capture, "kfd", name, &out)))
-        return rc;
-    write_without_serials(capture, out);
-    return close_file(capture, out);
+    return rc ? unless_absent(rc) : save_file(capture, part, name);
 }
 
-static int copy_node_list(struct capture *capture, unsigned node, const char *list)
+/* Lists the numbered folders whose properties can be read. */
+static int list_readable(struct capture *capture, const char *folder, struct numbers *entries)
 {
-    char path[PATH_MAX];
-    struct numbers entries = {0};
+    int rc = unless_absent(list_numbered(folder, entries));
+    unsigned kept = 0;
 
-    snprintf(path, sizeof path, LIVE_KFD_TREE "/nodes/%u/%s", node, list);
-    int rc = unless_absent(list_numbered(path, &entries));
+    for (unsigned i = 0; !rc && i < entries->count; i++) {
+        rc = read_small_file(&capture->file, "%s/%u/properties", folder, entries->values[i]);
+        if (!rc)
+            entries->values[kept++] = entries->values[i];
+        rc = unless_absent(rc);
+    }
+    entries->count = kept;
+    return rc;
+}
+
+static int copy_list(struct capture *capture, unsigned position, const char *list)
+{
+    char folder[NAME_BYTES], from[2 * NAME_BYTES], part[NAME_BYTES];
+    struct numbers entries;
+
+    snprintf(folder, sizeof folder, LIVE_KFD_TREE "/nodes/%u/%s", capture->nodes.values[position],
+             list);
+    int rc = list_readable(capture, folder, &entries);
     for (unsigned i = 0; !rc && i < entries.count; i++) {
-        snprintf(path, sizeof path, "nodes/%u/%s/%u/properties", node, list, entries.values[i]);
-        rc = copy_file(capture, path);
+        snprintf(from, sizeof from, "%s/%u", folder, entries.values[i]);
+        snprintf(part, sizeof part, "kfd/nodes/%u/%s/%u", position, list, i);
+        rc = copy_file(capture, from, part, "properties");
     }
     free(entries.values);
     return rc;
 }
 
-/* capture->file holds the node's gpu_id. */
-static int write_oam_id(struct capture *capture, unsigned node)
+static int save_oam_id(struct capture *capture, const char *from, const char *part)
 {
-    char name[64];
     uint64_t id;
-    FILE *out;
 
-    if (parse_lone_number(&capture->file, UINT32_MAX, &id))
+    if (read_small_file(&capture->file, "%s/gpu_id", from) ||
+        parse_lone_number(&capture->file, UINT32_MAX, &id))
         return 0;
 
     const struct gpu *gpu = topology_find_gpu(capture->topology, (anvil_gpu_t)id);
     if (!gpu || gpu->oam_id == NONE)
         return 0;
-    snprintf(name, sizeof name, "nodes/%u/xgmi_physical_id", node);
-
-    int rc = create_file(capture, "kfd", name, &out);
-    if (rc)
-        return rc;
-    fprintf(out, "%d\n", gpu->oam_id);
-    return close_file(capture, out);
+    snprintf(capture->file.text, sizeof capture->file.text, "%d", gpu->oam_id);
+    return save_file(capture, part, "xgmi_physical_id");
 }
 
-static int copy_node(struct capture *capture, unsigned node)
+static int copy_node(struct capture *capture, unsigned position)
 {
     static const char *const files[] = {"properties", "name", "gpu_id"};
     static const char *const lists[] = {"mem_banks", "caches", "io_links", "p2p_links"};
-    char name[64];
+    char from[NAME_BYTES], part[NAME_BYTES];
 
-    int rc = read_small_file(&capture->file, LIVE_KFD_TREE "/nodes/%u/gpu_id", node);
-    if (rc)
-        return unless_absent(rc);
-    rc = write_oam_id(capture, node);
-    for (size_t i = 0; !rc && i < COUNT_OF(files); i++) {
-        snprintf(name, sizeof name, "nodes/%u/%s", node, files[i]);
-        rc = copy_file(capture, name);
-    }
+    snprintf(from, sizeof from, LIVE_KFD_TREE "/nodes/%u", capture->nodes.values[position]);
+    snprintf(part, sizeof part, "kfd/nodes/%u", position);
+
+    int rc = save_oam_id(capture, from, part);
+    for (size_t i = 0; !rc && i < COUNT_OF(files); i++)
+        rc = copy_file(capture, from, part, files[i]);
     for (size_t i = 0; !rc && i < COUNT_OF(lists); i++)
-        rc = copy_node_list(capture, node, lists[i]);
+        rc = copy_list(capture, position, lists[i]);
     return rc;
 }
 
 static int write_all(struct capture *capture)
 {
-    struct numbers nodes;
     FILE *out;
-    int rc = unless_absent(list_numbered(LIVE_KFD_TREE "/nodes", &nodes));
+    int rc = list_readable(capture, LIVE_KFD_TREE "/nodes", &capture->nodes);
 
-    for (unsigned i = 0; !rc && i < nodes.count; i++)
-        rc = copy_node(capture, nodes.values[i]);
-    free(nodes.values);
-    if (rc || (rc = copy_file(capture, "system_properties")) ||
-        (rc = copy_file(capture, "generation_id")) ||
+    for (unsigned i = 0; !rc && i < capture->nodes.count; i++)
+        rc = copy_node(capture, i);
+    free(capture->nodes.values);
+    capture->nodes = (struct numbers){0};
+    if (rc || (rc = copy_file(capture, LIVE_KFD_TREE, "kfd", "system_properties")) ||
+        (rc = copy_file(capture, LIVE_KFD_TREE, "kfd", "generation_id")) ||
         (rc = create_file(capture, ".", CAPTURE_FILE, &out)))
         return rc;
     write_capture_file(out, capture->topology);

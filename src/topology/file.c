@@ -212,3 +212,12 @@ int list_numbered(const char *folder, struct numbers *numbers)
     qsort(numbers->values, numbers->count, sizeof *numbers->values, compare_numbers);
     return 0;
 }
+
+int find_number(const struct numbers *numbers, unsigned number)
+{
+    const unsigned *found = numbers->count ? bsearch(&number, numbers->values, numbers->count,
+                                                     sizeof number, compare_numbers)
+                                           : NULL;
+
+    return found ? (int)(found - numbers->values) : -1;
+}

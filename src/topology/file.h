@@ -61,4 +61,7 @@ int compare_numbers(const void *left, const void *right);
 /* The entries of a folder that are named by a number, in rising order. Free `values`. */
 int list_numbered(const char *folder, struct numbers *numbers);
 
+/* The position of a number among them, or -1. */
+int find_number(const struct numbers *numbers, unsigned number);
+
 #endif

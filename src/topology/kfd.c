@@ -132,11 +132,9 @@ static int read_node(struct reader *reader, unsigned number, struct node *node)
 
 static const struct node *find_node(const struct reader *reader, unsigned number)
 {
-    const struct numbers *numbers = &reader->numbers;
-    const unsigned *found =
-        bsearch(&number, numbers->values, numbers->count, sizeof number, compare_numbers);
+    int position = find_number(&reader->numbers, number);
 
-    return found ? &reader->nodes[found - numbers->values] : NULL;
+    return position == NONE ? NULL : &reader->nodes[position];
 }
 
 /* The weight of a link between partitions of two devices is no multiple of a hop's. */

@@ -35,7 +35,7 @@ struct pci_function {
     uint64_t address;
     uint16_t class_id, vendor_id, device_id;
     double gbit;
-    double max_gbit; /* what its link could carry; only a live machine tells */
+    double max_gbit; /* what its link could carry, or 0 */
     uint32_t gfx_target;
 };
 

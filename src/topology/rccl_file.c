@@ -10,6 +10,7 @@
 enum {
     MAX_BELIEVABLE_PORT_MBIT = 3200000,
     MAX_LANES = 255,
+    GPU_LANES = 16,
 };
 
 /* "gfx942", "940", or "910" for gfx90a, as KFD's gfx_target_version; or 0. */
@@ -47,6 +48,9 @@ static int read_pci_function(const struct xml_element *element, struct pci_funct
         .gbit = lanes < MAX_LANES ? pcie_gbit(xml_attribute(element, "link_speed"), lanes) : 0,
         .gfx_target = gpu ? parse_gfx_target(xml_attribute(gpu, "gcn")) : 0,
     };
+    /* A GPU, or the switch that is part of it. */
+    if (gpu || vendor == VENDOR_AMD_CPU || vendor == VENDOR_AMD_GPU)
+        pci->max_gbit = pcie_gbit(xml_attribute(element, "link_speed"), GPU_LANES);
     return xml_pci_address(element, "busid", &pci->address);
 }
 

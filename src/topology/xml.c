@@ -129,6 +129,8 @@ static void on_doctype(void *user, const char *name, const char *system_id, cons
 
 static int parse_text(struct parse *parse, const char *text, size_t bytes)
 {
+    if (!bytes)
+        return fail(EINVAL, "%s:1: the file is empty", parse->path);
     parse->parser = XML_ParserCreate(NULL);
     if (!parse->parser)
         return fail_no_memory("the XML parser");
