@@ -78,6 +78,7 @@ static bool read_links(struct topology_node *node, const char *folder, bool dire
             return outcome == MISSING;
         if (node->link_count == COUNT(node->links))
             return complain("%s has more than %zu links", folder, COUNT(node->links));
+        node->before_masks = !property_exists(&link, "recommended_sdma_engine_id_mask");
         node->links[node->link_count++] = (struct link){
             .direct = direct,
             .to = (uint32_t)property_get(&link, "node_to"),

@@ -203,11 +203,11 @@ bool machine_amend(struct machine *machine, const char *lines, const char *origi
     return true;
 }
 
-/* A capture says nothing of rates or of the driver: those come from the nearest built-in machine.
- */
+/* A capture says nothing of rates, and of the driver only whether it has masks. */
 static bool load_folder(struct machine *machine, const char *folder)
 {
     const char *like = "like mi300x";
+    bool before_masks = false;
 
     if (!capture_load(machine, folder))
         return false;
@@ -218,8 +218,12 @@ static bool load_folder(struct machine *machine, const char *folder)
             like = "like mi210";
         else if (gfx == 90500)
             like = "like mi355x";
+        if (gfx && machine->nodes[i].link_count)
+            before_masks = machine->nodes[i].before_masks;
     }
     machine_amend(machine, like, folder);
+    if (before_masks)
+        machine->settings.kfd_version = KFD_BY_ENGINE - 1;
     machine->settings.mask = MASK_CAPTURED;
     machine->settings.oam.count = 0;
     machine->settings.pci.count = 0;

@@ -43,6 +43,7 @@ struct topology_node {
     uint32_t gpu_id; /* 0 for a CPU */
     int physical_id; /* negative if unknown */
     struct properties properties;
+    bool before_masks; /* captured from a driver whose links have no such property */
     unsigned link_count;
     struct link links[MAX_NODES];
 };
@@ -130,6 +131,7 @@ bool machine_same_hive(const struct machine *machine, unsigned a, unsigned b);
 
 /* 0 where it is missing. */
 uint64_t property_get(const struct properties *properties, const char *name);
+bool property_exists(const struct properties *properties, const char *name);
 
 /* False, silently, if the name is too long or there is no room. */
 bool property_set(struct properties *properties, const char *name, uint64_t value);

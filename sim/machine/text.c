@@ -24,6 +24,11 @@ uint64_t property_get(const struct properties *properties, const char *name)
     return i < properties->count ? properties->list[i].value : 0;
 }
 
+bool property_exists(const struct properties *properties, const char *name)
+{
+    return property_index(properties, name) < properties->count;
+}
+
 bool property_set(struct properties *properties, const char *name, uint64_t value)
 {
     unsigned i = property_index(properties, name);
