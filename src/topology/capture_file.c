@@ -132,20 +132,18 @@ static int read_children(struct anvil_topology *topology, const struct xml_eleme
 
 int read_capture_file(struct anvil_topology *topology, const struct xml_element *root)
 {
-    uint64_t version = 0, old_driver = 0;
+    uint64_t version = 0;
     int rc;
 
     if (!xml_is(root, place_words[ANVIL_PLACE_MACHINE]))
         return xml_locate(root, fail(EINVAL, "expected <anvil-capture>, not <%.40s>", root->name));
-    if ((rc = xml_number(root, "version", UINT32_MAX, &version)) ||
-        (rc = xml_number(root, "driver-picks-engines", 1, &old_driver)))
+    if ((rc = xml_number(root, "version", UINT32_MAX, &version)))
         return rc;
     if (!version)
         return xml_bad_attribute(root, "version", "1 or more");
     if (version > CAPTURE_VERSION)
         return xml_locate(
             root, fail(ENOTSUP, "a capture of version %" PRIu64 " needs a later anvil", version));
-    topology->driver_picks_engines = old_driver;
     return read_children(topology, root, &topology->root);
 }
 
@@ -194,8 +192,7 @@ static void write_place(FILE *out, const struct anvil_topology *topology, const 
 
     fprintf(out, "%*s<%s", indent, "", place_words[info->kind]);
     if (info->kind == ANVIL_PLACE_MACHINE)
-        fprintf(out, " version=\"%d\" driver-picks-engines=\"%d\"", CAPTURE_VERSION,
-                topology->driver_picks_engines);
+        fprintf(out, " version=\"%d\"", CAPTURE_VERSION);
     else if (info->kind == ANVIL_PLACE_NUMA_NODE)
         fprintf(out, " id=\"%d\"", info->numa);
     else

@@ -132,7 +132,7 @@ int parse_properties(const struct small_file *file, const struct property *prope
     unsigned line = 1;
 
     for (const char *at = text_of(file); *at; line++) {
-        const char *end = strchrnul(at, '\n');
+        const char *end = at + strcspn(at, "\r\n");
         const char *name = at + strspn(at, " \t");
         size_t length = strcspn(name, BLANKS);
 
@@ -142,13 +142,14 @@ int parse_properties(const struct small_file *file, const struct property *prope
             if (*name != *property->name || strncmp(property->name, name, length) != 0 ||
                 property->name[length])
                 continue;
-            if (!parse_number(name + length, strcspn(name + length, "#\n"), property->limit,
+            if (!parse_number(name + length, strcspn(name + length, "#\r\n"), property->limit,
                               property->value))
                 return fail(EINVAL, "%s:%u: %s must be a number from 0 to %" PRIu64, file->path,
                             line, property->name, property->limit);
             seen |= UINT64_C(1) << i;
         }
-        at = *end ? end + 1 : end;
+        at = end + (*end == '\r');
+        at += *at == '\n';
     }
     for (size_t i = 0; i < count; i++)
         if (properties[i].required && !(seen >> i & 1))

@@ -3,10 +3,9 @@
 #include "topology/file.h"
 #include "topology/readers.h"
 
-#include <fcntl.h>
 #include <stdlib.h>
-#include <sys/ioctl.h>
-#include <unistd.h>
+
+#define NOT_LISTED UINT64_MAX
 
 enum {
     LINK_TYPE_XGMI = 11,
@@ -14,7 +13,6 @@ enum {
     LINK_NO_PEER_DMA = 1 << 4,
     WEIGHT_WITHIN_DEVICE = 13,
     WEIGHT_OF_XGMI_HOP = 15,
-    FIRST_MINOR_WITH_ENGINE_IDS = 17,
 };
 
 struct node {
@@ -27,6 +25,7 @@ struct reader {
     struct anvil_topology *topology;
     const char *folder;
     bool live;
+    bool has_links, lists_masks;
     struct numbers numbers;
     struct node *nodes; /* one for each of `numbers` */
     struct small_file file;
@@ -184,7 +183,7 @@ static void add_path(struct reader *reader, const struct node *from, const struc
 /* reader->file holds the link's properties. The driver computes masks for direct links only. */
 static int read_link(struct reader *reader, const struct node *from, bool direct)
 {
-    uint64_t type = 0, number = 0, weight = 0, mask = 0, flags = 0;
+    uint64_t type = 0, number = 0, weight = 0, mask = NOT_LISTED, flags = 0;
     const struct property properties[] = {
         {"type", &type, UINT32_MAX, true},
         {"node_to", &number, INT_MAX, true},
@@ -204,8 +203,10 @@ static int read_link(struct reader *reader, const struct node *from, bool direct
         .link.atomics = !(flags & LINK_NO_64_BIT_ATOMICS),
         .link.peer_dma = !(flags & LINK_NO_PEER_DMA),
         .hops = type == LINK_TYPE_XGMI ? xgmi_hops(weight) : 0,
-        .mask = direct ? (uint32_t)mask : 0,
+        .mask = direct && mask != NOT_LISTED ? (uint32_t)mask : 0,
     };
+    reader->has_links = true;
+    reader->lists_masks |= mask != NOT_LISTED;
     if (to && to->is_cpu && direct && gpu->numa == NONE && number < MAX_NUMA_NODES)
         gpu->numa = (int)number;
     if (to != from)
@@ -286,22 +287,10 @@ int read_kfd_nodes(struct anvil_topology *topology, const char *folder)
     int rc = list_numbered(reader->folder, &reader->numbers);
     if (!rc)
         rc = read_nodes(reader);
+    /* Masks, even empty ones, came in one change with queues on a given engine. */
+    topology->driver_picks_engines = reader->has_links && !reader->lists_masks;
     free(reader->numbers.values);
     free(reader->nodes);
     free(reader);
     return rc;
-}
-
-bool live_driver_picks_engines(void)
-{
-    struct {
-        uint32_t major, minor;
-    } version = {0};
-    int fd = open("/dev/kfd", O_RDWR | O_CLOEXEC);
-    if (fd < 0)
-        return false;
-
-    int rc = ioctl(fd, _IOR('K', 1, version), &version);
-    close(fd);
-    return rc == 0 && version.major == 1 && version.minor < FIRST_MINOR_WITH_ENGINE_IDS;
 }

@@ -33,10 +33,7 @@ static int read_live(struct anvil_topology *topology)
     if ((rc = read_live_pci(topology)) || (rc = read_live_nics(topology)))
         return rc;
     rc = read_kfd_nodes(topology, NULL);
-    if (rc == -ENOENT && !topology->gpus)
-        return read_no_driver(topology);
-    topology->driver_picks_engines = !rc && live_driver_picks_engines();
-    return rc;
+    return rc == -ENOENT && !topology->gpus ? read_no_driver(topology) : rc;
 }
 
 static int read_xml(struct anvil_topology *topology, const char *path, bool in_capture)

@@ -18,9 +18,6 @@ struct xml_element;
  */
 int read_kfd_nodes(struct anvil_topology *topology, const char *folder);
 
-/* Whether this machine's driver is too old to create a queue on a given engine. */
-bool live_driver_picks_engines(void);
-
 /* Places, then NICs. */
 int read_live_pci(struct anvil_topology *topology);
 int read_live_nics(struct anvil_topology *topology);
