@@ -12,11 +12,11 @@ add_executable(anvil-bench
                main.c
                all.c latency.c pairs.c sweep.c
                list.c submit.c threads.c
-               check/check.c check/conformance.c check/engines.c check/machine.c check/order.c
-               check/probe.c check/waits.c
+               check/check.c check/conformance.c check/engines.c check/kernels.c check/machine.c
+               check/order.c check/probe.c check/waits.c
                ops/operations.c ops/ops.c
                workload/bare_ring.c workload/copier.c workload/flow.c workload/layout.c
                workload/thunk.c workload/transfer.c)
-target_link_libraries(anvil-bench PRIVATE anvil_bench_frame rocm::hsakmt)
+target_link_libraries(anvil-bench PRIVATE anvil_bench_frame rocm::hiprtc rocm::hsakmt)
 
 add_subdirectory(topo)

@@ -81,8 +81,8 @@ static size_t calls_for(size_t bytes)
 static struct host_cost measure_way(const struct way *way, struct copier *copier, unsigned rounds)
 {
     if (way->bare) {
-        struct bare_ring *ring =
-            bare_ring_open(copier->options.from.id, copier->ranges, (unsigned)copier->count);
+        struct bare_ring *ring = bare_ring_open(copier->options.from.id, ANVIL_ENGINE_UNKNOWN,
+                                                copier->ranges, (unsigned)copier->count);
         struct host_job job = bare_ring_job(ring);
         struct host_cost cost = measure_host_cost(&job, rounds);
 

@@ -52,8 +52,10 @@ static const struct question {
     {"poll-range", ask_poll_range, BROKEN_PACKET("engine-side waits, plans or streams")},
     {"parked-poll", ask_parked_poll,
      "Keep channels that wait (streams, plans) off the links that other channels use."},
-    {"rocr-events", ask_rocr_events, "Set HSA_ENABLE_INTERRUPT=0, so that ROCr polls."},
+    {"rocr-events", ask_rocr_events,
+     "If it woke late, set HSA_ENABLE_INTERRUPT=0; else see dmesg."},
     {"timestamps", ask_timestamps, "Use timestamps only to order events."},
+    {"kernel-doorbell", ask_kernel_doorbell, "Feed channels from the host."},
 };
 
 enum {

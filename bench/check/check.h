@@ -81,7 +81,10 @@ question_fn ask_fence_barrier, ask_signal_order, ask_shared_counter, ask_cpu_sto
 question_fn ask_poll_range, ask_parked_poll, ask_rocr_events, ask_timestamps;
 
 /* engines.c */
-question_fn ask_engine_masks, ask_engine_counts, ask_kernel_engines, ask_odd_doorbells;
+question_fn ask_engine_masks, ask_engine_counts;
+
+/* kernels.c */
+question_fn ask_kernel_engines, ask_odd_doorbells, ask_kernel_doorbell;
 
 /* The versions, GPUs and engines, for the report. The caller owns it. */
 json_t *describe_machine(const struct node *node);

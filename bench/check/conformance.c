@@ -151,7 +151,7 @@ static uint64_t read_counter(const struct trial *trial)
     return __atomic_load_n(trial->counter, __ATOMIC_ACQUIRE);
 }
 
-/* The second addition carries into the upper half; the third clears that for the next exercise. */
+/* The second addition carries into the upper half. */
 void exercise_signal(struct trial *trial)
 {
     struct probe *probe = &trial->probe;
@@ -164,15 +164,16 @@ void exercise_signal(struct trial *trial)
     if (probe_drain(probe) && read_counter(trial) != expected)
         probe->outcome = finding(FAIL, "the counter is 0x%" PRIx64 ", not 0x%" PRIx64,
                                  read_counter(trial), expected);
-    probe_note(probe, anvil_signal(probe->channel, trial->counter, 0 - carry, NULL));
 }
 
+/* It sets the counter with a write, which needs no atomics. */
 void exercise_wait(struct trial *trial)
 {
-    const uint64_t target = read_counter(trial) + 1;
+    const uint64_t value = 1000;
 
-    anvil_batch_signal(trial->probe.batch, trial->counter, 2);
-    anvil_batch_wait(trial->probe.batch, trial->counter, target);
+    anvil_batch_write(trial->probe.batch, trial->counter, &value, sizeof value);
+    anvil_batch_barrier(trial->probe.batch);
+    anvil_batch_wait(trial->probe.batch, trial->counter, value - 1);
     anvil_batch_copy(trial->probe.batch, trial->far.memory, trial->near.memory, 4096);
     model_copy(trial->far, 0, trial->near, 0, 4096);
     probe_submit(&trial->probe);

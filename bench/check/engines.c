@@ -71,36 +71,3 @@ struct finding ask_engine_masks(const struct node *node)
         return finding(PASS, "%u links with %d recommended each; all work", links, most);
     return finding(PASS, "%u links with %d to %d recommended each; all work", links, least, most);
 }
-
-static bool odd_engines_are_deaf(anvil_gpu_t gpu)
-{
-    const HSA_ENGINE_ID id = thunk_node_of(gpu).properties.EngineId;
-
-    return id.ui32.Major == 9 && id.ui32.Minor >= 4;
-}
-
-struct finding ask_kernel_engines(const struct node *node)
-{
-    const struct anvil_channel_options options = {sizeof options, .kernel_fed = true};
-    const struct node_gpu local = node->gpus[0];
-    struct finding found = finding(PASS, "from GPU %d to %u peers", local.device, node->count);
-
-    if (!odd_engines_are_deaf(local.id))
-        return finding(SKIP, "only gfx942 and gfx950 need it");
-    for (unsigned i = 0; i < node->count && found.verdict == PASS; i++) {
-        struct probe probe = probe_open(node, local.id, node->gpus[i].id, &options);
-        int engine = probe_info(&probe).engine;
-
-        if (engine % 2)
-            found = finding(FAIL, "GPU %d to GPU %d got engine %d", local.device,
-                            node->gpus[i].device, engine);
-        found = probe_close(&probe, found);
-    }
-    return found;
-}
-
-struct finding ask_odd_doorbells(const struct node *node)
-{
-    (void)node;
-    return finding(SKIP, "not safe to try: a misrouted doorbell may ring another process's queue");
-}

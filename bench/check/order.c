@@ -6,6 +6,7 @@
 
 #include <anvil/sim.h>
 
+#include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -74,6 +75,8 @@ struct finding ask_signal_order(const struct node *node)
             memcmp(landing + tail, model + tail, TAIL_BYTES) != 0)
             probe.outcome = finding(FAIL, "signal %u arrived ahead of its data", round);
     }
+    if (probe.error == -ENOTSUP)
+        probe.outcome.verdict = SKIP;
 
     found = probe_close(&probe, found);
     must(anvil_counter_destroy(node->context, counter));

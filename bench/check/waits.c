@@ -164,7 +164,8 @@ static void *open_later(void *gate)
     return NULL;
 }
 
-/* The copy ends while this thread sleeps in the driver, and only its interrupt can wake it. */
+/* The copy ends while this thread sleeps in the driver, and only its interrupt can wake it.
+ * Infinity if it never ends. */
 static double sleep_through_copy(const struct copier *copier)
 {
     const struct anvil_range *range = copier->ranges;
@@ -188,7 +189,7 @@ static double sleep_through_copy(const struct copier *copier)
 
     pthread_join(opener, NULL);
     if (!rocr_signal_wait(*copier->signals, CHECK_TIMEOUT_NS))
-        die("a copy through ROCr did not finish");
+        return INFINITY;
     must_hsa(hsa_signal_destroy(gate));
     return (double)ns;
 }
@@ -201,11 +202,13 @@ struct finding ask_rocr_events(const struct node *node)
 
     flow_open(&flow, node, &(struct copier_options){LIBRARY_ROCR, gpus.from, gpus.to, .get = false},
               PAGE_BYTES, 1);
-    flow_warm_up(&flow);
 
     double ns = sleep_through_copy(&flow.copier);
-    bool right = flow_close(&flow);
-    if (!right)
+
+    /* An unfinished copy keeps its buffers. */
+    if (isinf(ns))
+        return probe_close(&probe, finding(FAIL, "a copy through ROCr never finished"));
+    if (!flow_close(&flow))
         return probe_close(&probe, finding(FAIL, "ROCr copied wrong bytes"));
     return probe_close(&probe, finding(2 * ns < (double)CHECK_TIMEOUT_NS ? PASS : FAIL,
                                        "ROCr woke after %.0f ms from a wait of %d ms", ns / 1e6,

@@ -38,7 +38,15 @@ static void thunk_free(void *memory, size_t bytes)
     must_thunk(hsaKmtFreeMemory(memory, bytes));
 }
 
-struct bare_ring *bare_ring_open(anvil_gpu_t gpu, const struct anvil_range *ranges, unsigned count)
+static HSA_QUEUE_TYPE queue_type(const HsaNodeProperties *gpu, int engine)
+{
+    if (engine != ANVIL_ENGINE_UNKNOWN)
+        return HSA_QUEUE_SDMA_BY_ENG_ID;
+    return gpu->NumSdmaXgmiEngines ? HSA_QUEUE_SDMA_XGMI : HSA_QUEUE_SDMA;
+}
+
+struct bare_ring *bare_ring_open(anvil_gpu_t gpu, int engine, const struct anvil_range *ranges,
+                                 unsigned count)
 {
     struct bare_ring *ring = must_alloc(1, sizeof *ring);
     const struct thunk_node node = thunk_node_of(gpu);
@@ -47,9 +55,9 @@ struct bare_ring *bare_ring_open(anvil_gpu_t gpu, const struct anvil_range *rang
     ring->count = count;
     ring->packets = thunk_alloc(node.number, RING_BYTES);
     ring->fence = thunk_alloc(node.number, PAGE_BYTES);
-    must_thunk(hsaKmtCreateQueue(
-        node.number, node.properties.NumSdmaXgmiEngines ? HSA_QUEUE_SDMA_XGMI : HSA_QUEUE_SDMA, 100,
-        HSA_QUEUE_PRIORITY_MAXIMUM, ring->packets, RING_BYTES, NULL, &ring->queue));
+    must_thunk(hsaKmtCreateQueueExt(node.number, queue_type(&node.properties, engine), 100,
+                                    HSA_QUEUE_PRIORITY_MAXIMUM, engine < 0 ? 0 : (uint32_t)engine,
+                                    ring->packets, RING_BYTES, NULL, &ring->queue));
     ring->cursor = *ring->queue.Queue_write_ptr_aql;
     return ring;
 }
@@ -62,9 +70,8 @@ void bare_ring_close(struct bare_ring *ring)
     free(ring);
 }
 
-static void submit(void *state)
+static inline struct doorbell stage(struct bare_ring *ring)
 {
-    struct bare_ring *ring = state;
     const struct anvil_range *range = ring->next++;
     uint64_t start = anvil_ring_place(RING_BYTES, ring->cursor, SPAN_BYTES);
     uint64_t end = start + SPAN_BYTES;
@@ -75,21 +82,39 @@ static void submit(void *state)
     anvil_encode_fence(out, (uintptr_t)ring->fence, (uint32_t)end);
     ring->cursor = end;
 
-    /* Packets before the write pointer, and that before the doorbell. */
+    /* Release: the packets come before the write pointer. */
     __atomic_store_n(ring->queue.Queue_write_ptr_aql, end, __ATOMIC_RELEASE);
-    __atomic_store_n(ring->queue.Queue_DoorBell_aql, end, __ATOMIC_RELEASE);
+    return (struct doorbell){ring->queue.Queue_DoorBell_aql, end};
+}
+
+struct doorbell bare_ring_stage(struct bare_ring *ring)
+{
+    return stage(ring);
+}
+
+bool bare_ring_wait(const struct bare_ring *ring, uint64_t timeout_ns)
+{
+    uint64_t start = wall_ns();
+
+    while (__atomic_load_n(ring->fence, __ATOMIC_ACQUIRE) != (uint32_t)ring->cursor) {
+        if (wall_ns() - start > timeout_ns)
+            return false;
+        sched_yield();
+    }
+    return true;
+}
+
+static void submit(void *ring)
+{
+    ring_doorbell(stage(ring));
 }
 
 static void finish(void *state)
 {
     struct bare_ring *ring = state;
-    uint64_t start = wall_ns();
 
-    while (__atomic_load_n(ring->fence, __ATOMIC_ACQUIRE) != (uint32_t)ring->cursor) {
-        if (wall_ns() - start > BENCH_TIMEOUT_NS)
-            die("the bare ring's copies did not finish");
-        sched_yield();
-    }
+    if (!bare_ring_wait(ring, BENCH_TIMEOUT_NS))
+        die("the bare ring's copies did not finish");
     ring->next = ring->ranges;
 }
 

@@ -35,16 +35,20 @@ void flow_warm_up(struct flow *flow)
     spoil(flow);
 }
 
+void flow_abandon(struct flow *flow)
+{
+    copier_close(&flow->copier);
+    gpu_free(flow->ranges->dst);
+    gpu_free((void *)flow->ranges->src);
+    free(flow->ranges);
+}
+
 bool flow_close(struct flow *flow)
 {
-    const struct anvil_range first = *flow->ranges;
-    bool verified =
-        gpu_verify(flow->copier.options.to.device, first.dst, flow->total_bytes, flow->seed);
+    bool verified = gpu_verify(flow->copier.options.to.device, flow->ranges->dst, flow->total_bytes,
+                               flow->seed);
 
-    copier_close(&flow->copier);
-    gpu_free(first.dst);
-    gpu_free((void *)first.src);
-    free(flow->ranges);
+    flow_abandon(flow);
     return verified;
 }
 

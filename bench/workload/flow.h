@@ -21,6 +21,9 @@ void flow_warm_up(struct flow *flow);
 /* Returns whether every byte of the destination was right. */
 bool flow_close(struct flow *flow);
 
+/* Closes it without a look at the destination. */
+void flow_abandon(struct flow *flow);
+
 /* The nanoseconds, by the stopwatch, that the flows take when all run at once. */
 double time_flows(struct flow *flows, size_t count);
 
