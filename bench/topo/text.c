@@ -113,7 +113,7 @@ static void print_place(const struct report *report, const struct anvil_place *p
     double gbit;
     place = skip_bridges(report, place, &gbit);
 
-    bool device = place->kind == ANVIL_PLACE_GPU || place->kind == ANVIL_PLACE_NIC;
+    bool device = branch && (place->kind == ANVIL_PLACE_GPU || place->kind == ANVIL_PLACE_NIC);
     unsigned gpu = next_gpu_at(report, place, 0), nic = next_nic_at(report, place, 0);
     const struct anvil_place *child = place->first_child;
     struct branch row = {.parent = device ? branch->parent : branch};

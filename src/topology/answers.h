@@ -14,7 +14,7 @@ int find_warnings(struct anvil_topology *topology);
 /* The root's `rails_below` rails, by PCI address. */
 int list_rails(struct anvil_topology *topology, struct nic ***rails);
 
-/* The nearest place above a GPU that has a rail below it, or NULL. */
+/* The nearest place above a GPU that has a rail below it; the machine if none has. */
 const struct place *home_of(const struct anvil_topology *topology, const struct gpu *gpu);
 
 extern const char nic_is_down[]; /* a value of anvil_nic_info.unused */

@@ -96,7 +96,7 @@ static void write_line(struct capture *capture, FILE *out, const char *line)
 /* Saves what capture->file holds. */
 static int save_file(struct capture *capture, const char *part, const char *name)
 {
-    FILE *out;
+    FILE *out = NULL;
     int rc = create_file(capture, part, name, &out);
     if (rc)
         return rc;
@@ -186,7 +186,7 @@ static int copy_node(struct capture *capture, unsigned position)
 
 static int write_all(struct capture *capture)
 {
-    FILE *out;
+    FILE *out = NULL;
     int rc = list_readable(capture, LIVE_KFD_TREE "/nodes", &capture->nodes);
 
     for (unsigned i = 0; !rc && i < capture->nodes.count; i++)

@@ -49,7 +49,7 @@ const struct place *home_of(const struct anvil_topology *topology, const struct 
 {
     const struct place *home = gpu->place;
 
-    while (home && !home->rails_below)
+    while (home->parent && !home->rails_below)
         home = home->parent;
     return home == &topology->root && gpu->place->info.numa != NONE ? nearest_node(topology, gpu)
                                                                     : home;

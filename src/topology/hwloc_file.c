@@ -184,7 +184,7 @@ static int find_locality(const struct xml_element *element, struct locality *loc
     }
     *locality = (struct locality){0, UINT64_MAX};
     xml_for_each_child(child, element) {
-        struct locality part;
+        struct locality part = {0};
 
         if (!xml_is(child, "object") || is_object(child, "Bridge"))
             continue;
@@ -204,7 +204,7 @@ static int find_locality(const struct xml_element *element, struct locality *loc
 static int read_object(const struct reader *reader, const struct xml_element *element,
                        struct place *place)
 {
-    struct locality locality;
+    struct locality locality = {0};
     int rc = 0;
 
     if (is_object(element, "Bridge") || is_object(element, "PCIDev")) {

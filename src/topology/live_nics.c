@@ -121,7 +121,7 @@ static uint8_t query_best_port(struct ibv_context *context, struct ibv_port_attr
 
     if (ibv_query_device(context, &device))
         return 0;
-    while (best < device.phys_port_cnt && port->state != IBV_PORT_ACTIVE &&
+    while (best < device.phys_port_cnt && (!best || port->state != IBV_PORT_ACTIVE) &&
            ibv_query_port(context, best + 1, port) == 0)
         best++;
     return best;
@@ -177,7 +177,7 @@ static struct place *find_verbs_place(const struct reader *reader, const struct 
 static int read_verbs_port(const struct reader *reader, struct ibv_context *context)
 {
     struct place *place = find_verbs_place(reader, context->device);
-    struct ibv_port_attr port = {0};
+    struct ibv_port_attr port;
     char netdev[IF_NAMESIZE] = "";
     struct nic *nic;
 

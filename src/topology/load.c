@@ -113,7 +113,7 @@ static int place_gpu(struct anvil_topology *topology, struct gpu *gpu)
 
     if (!gpu->place)
         gpu->place = first->place;
-    if (gpu->place)
+    if (gpu->place || (gpu->place = find_gpu_place(topology, gpu->address)))
         return 0;
 
     int rc = numa_place(topology, gpu->numa, &node);

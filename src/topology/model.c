@@ -93,13 +93,20 @@ static double round_to_mbit(double gbit)
     return (double)(uint64_t)(gbit * 1000 + 0.5) / 1000; // NOLINT(bugprone-incorrect-roundings)
 }
 
+struct place *find_gpu_place(const struct anvil_topology *topology, uint64_t address)
+{
+    for (unsigned i = 0; i < topology->gpu_place_count; i++)
+        if (topology->gpu_places[i]->pci.address == address)
+            return topology->gpu_places[i];
+    return NULL;
+}
+
 static int register_gpu_place(struct anvil_topology *topology, struct place *place)
 {
     if (topology->gpu_place_count == MAX_GPUS)
         return fail(EFBIG, "more than the limit of %d GPUs", MAX_GPUS);
-    for (unsigned i = 0; i < topology->gpu_place_count; i++)
-        if (topology->gpu_places[i]->pci.address == place->pci.address)
-            return fail(EINVAL, "a second GPU at %s", place->info.pci);
+    if (find_gpu_place(topology, place->pci.address))
+        return fail(EINVAL, "a second GPU at %s", place->info.pci);
     topology->gpu_places[topology->gpu_place_count++] = place;
     return 0;
 }

@@ -40,7 +40,7 @@ struct pci_function {
 };
 
 struct place {
-    struct anvil_place info;
+    struct anvil_place info; /* first, so that the public tree leads to these too */
     struct pci_function pci;
     struct place *parent;
     struct place *next;            /* all places, each after its parent */
@@ -147,6 +147,8 @@ unsigned numa_distance(const struct place *from, int to);
 
 int add_place(struct anvil_topology *topology, struct place *parent, enum anvil_place_kind kind,
               const struct pci_function *pci, struct place **place);
+
+struct place *find_gpu_place(const struct anvil_topology *topology, uint64_t address);
 
 /* The names are copied. */
 int add_nic(struct anvil_topology *topology, struct place *place, enum anvil_nic_kind kind,

@@ -232,7 +232,8 @@ Test(engines, a_ranking_holds_each_safe_engine_with_room_once_and_no_other)
     for (unsigned round = 0; round < 20; round++) {
         struct machine machine = machines[round % COUNT(machines)];
 
-        machine.mask = (uint32_t)(random_next(&seed) & random_next(&seed));
+        machine.mask = (uint32_t)random_next(&seed);
+        machine.mask &= (uint32_t)random_next(&seed);
 
         const struct anvil_topology *topology = load(write_machine(machine, 1), NULL);
         for (unsigned i = 0; i < 200; i++)
@@ -254,6 +255,14 @@ Test(engines, partitions_are_distinct_gpus_of_one_device)
     cr_assert_eq(link_of(topology, index, 7).hops, 1);
     cr_assert_eq(anvil_topology_find_gpu(topology, 999, &index), -ENODEV);
     cr_assert_eq(anvil_topology_find_gpu(topology, ANVIL_HOST, &index), -ENODEV);
+}
+
+Test(engines, nodes_at_one_address_stay_two_gpus)
+{
+    const char *folder = write_machine((struct machine){MI210}, 0);
+
+    write_text("machine0/nodes/2/properties", "simd_count 4\nlocation_id 256\n");
+    cr_assert_eq(anvil_topology_gpu_count(load(folder, NULL)), 8);
 }
 
 Test(engines, what_a_copied_tree_lacks_is_unknown)
