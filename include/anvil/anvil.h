@@ -92,6 +92,9 @@ struct anvil_channel_options {
     enum anvil_direction direction;
     bool single_producer; /* no two threads submit at once, so no lock is taken */
     bool kernel_fed;      /* fed by kernels through anvil/device.h, and not by the host */
+
+    /* Bit e keeps the channel off engine e, so that it cannot wait behind what runs there. */
+    uint32_t avoid_engines;
 };
 
 /*

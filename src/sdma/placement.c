@@ -205,7 +205,8 @@ int place_queue(struct anvil_channel *channel, const struct anvil_channel_option
     const struct gpu *gpu = channel->local;
     struct search search = {
         .channel = channel,
-        .request = {gpu, channel->peer, options->direction, options->kernel_fed, NULL},
+        .request = {gpu, channel->peer, options->direction, options->kernel_fed, NULL,
+                    options->avoid_engines},
         .ring_bytes = options->ring_bytes,
         .probe_ns = anvil_min(channel->context->options.timeout_ns, MAX_PROBE_NS),
     };

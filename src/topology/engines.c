@@ -53,7 +53,7 @@ static bool is_mi300_family(const struct gpu *gpu)
 
 static uint32_t allowed_engines(const struct engine_request *request)
 {
-    uint32_t engines = all_engines(request->local);
+    uint32_t engines = all_engines(request->local) & ~request->avoid;
 
     /* An erratum limits it to reading host memory, and any channel may copy either way. */
     if (request->local->gfx_target == GFX90A)

@@ -38,6 +38,7 @@ struct engine_request {
     enum anvil_direction direction;
     bool kernel_fed;
     const unsigned *load; /* our queues on each of local's engines, or NULL for none */
+    uint32_t avoid;       /* a mask of engines that must not serve */
 };
 
 struct engine_choice {

@@ -324,3 +324,19 @@ Test(engines, leave_hip_working_and_can_be_opened_again)
         cr_assert_arr_eq(back, sent, sizeof sent);
     }
 }
+
+Test(engines, a_channel_keeps_off_the_engines_that_it_must_avoid)
+{
+    struct anvil_channel_options options = {.size = sizeof options};
+    struct anvil_channel *channel;
+
+    simulate("mi300x-cpx", "gpus 1");
+    open_node(NULL);
+    for (int engine = 0; engine < 2; engine++) {
+        options.avoid_engines = 1U << !engine;
+        cr_assert_eq(info_of(open_channel(0, 1, &options)).engine, engine);
+    }
+    options.avoid_engines = 0x3;
+    assert_error(anvil_connect(context, gpus[0], gpus[1], &options, 1, &channel), ENOSPC,
+                 "no free");
+}
