@@ -37,7 +37,6 @@ struct owned {
     SLIST_ENTRY(owned) link;
     anvil_release_fn *release;
     void *resource;
-    size_t credits; /* if the resource is that many */
     bool is_channel;
 };
 

@@ -344,8 +344,7 @@ int anvil_plan_credits(struct anvil_plan *plan, anvil_gpu_t where, size_t count,
         return rc;
     rc = anvil_counter_create(plan->context, where, count, credits);
     return own(plan, rc,
-               (struct owned){
-                   .release = release_credits, .resource = rc ? NULL : *credits, .credits = count},
+               (struct owned){.release = release_credits, .resource = rc ? NULL : *credits},
                __func__);
 }
 

@@ -1,6 +1,7 @@
 /* Finds the lane to blame for a timeout: most are only waiting for it. */
 #include "plan/plan.h"
 #include "sdma/decode.h"
+#include "sdma/holding.h"
 
 enum lane_state {
     LANE_DONE,
@@ -11,17 +12,6 @@ enum lane_state {
 static bool lies_in(const void *word, const void *words, size_t count)
 {
     return (uintptr_t)word - (uintptr_t)words < count * sizeof(uint64_t);
-}
-
-/* Other counters may lie in GPU memory that the CPU cannot reach. */
-static bool is_readable(const struct anvil_plan *plan, const void *word)
-{
-    const struct owned *owned;
-
-    SLIST_FOREACH(owned, &plan->owned, link)
-    if (lies_in(word, owned->resource, owned->credits))
-        return true;
-    return false;
 }
 
 static enum lane_state state_of(const struct anvil_plan *plan, const struct lane *lane)
@@ -36,7 +26,8 @@ static enum lane_state state_of(const struct anvil_plan *plan, const struct lane
     /* Only launches poll for equality, and only in cells. */
     const _Atomic uint64_t *word = (const _Atomic uint64_t *)anvil_decode_u64(packet + 1);
     if (packet[0] == ANVIL_HEADER_POLL_GE)
-        return is_readable(plan, word) && *word >= packet[3] ? LANE_STALLED : LANE_WAITING;
+        return holds_counter(plan->context, word) && *word >= packet[3] ? LANE_STALLED
+                                                                        : LANE_WAITING;
     if ((uint32_t)*word == packet[3])
         return LANE_STALLED;
     return lies_in(word, plan->cell->words, CELL_WORDS) ? LANE_DONE : LANE_WAITING;

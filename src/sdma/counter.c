@@ -45,7 +45,7 @@ static int allocate(struct anvil_context *context, anvil_gpu_t where, size_t cou
 int anvil_counter_create(struct anvil_context *context, anvil_gpu_t where, size_t count,
                          uint64_t **counters)
 {
-    struct holding holding = {.device = NO_DEVICE};
+    struct holding holding = {.counters = count, .device = NO_DEVICE};
     int rc;
 
     if (!counters)

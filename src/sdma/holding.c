@@ -75,3 +75,28 @@ int holding_remove(struct anvil_context *context, void *address, bool imported)
     }
     return rc;
 }
+
+struct word_search {
+    uintptr_t word;
+    bool found;
+};
+
+static void look_for_word(const void *node, VISIT visit, void *state)
+{
+    const struct holding *holding = *(struct holding *const *)node;
+    struct word_search *search = state;
+
+    (void)visit;
+    if (search->word - (uintptr_t)holding->address < holding->counters * sizeof(uint64_t))
+        search->found = true;
+}
+
+bool holds_counter(struct anvil_context *context, const void *word)
+{
+    struct word_search search = {.word = (uintptr_t)word};
+
+    pthread_mutex_lock(&context->mutex);
+    twalk_r(context->holdings, look_for_word, &search);
+    pthread_mutex_unlock(&context->mutex);
+    return search.found;
+}

@@ -7,7 +7,8 @@
 struct holding {
     void *address; /* the caller's */
     bool imported;
-    void *base; /* of the allocation or mapping */
+    size_t counters; /* how many lie at the address, if anvil_counter_create made it */
+    void *base;      /* of the allocation or mapping */
     int device;
     int (*undo)(const struct holding *holding); /* NULL if there is nothing to undo */
 
@@ -19,5 +20,8 @@ struct holding {
 /* Keeps a copy of the holding; on failure, undoes it. */
 int holding_add(struct anvil_context *context, struct holding holding);
 int holding_remove(struct anvil_context *context, void *address, bool imported);
+
+/* Whether the word is one of the context's counters, which the CPU can read wherever they lie. */
+bool holds_counter(struct anvil_context *context, const void *word);
 
 #endif
