@@ -14,7 +14,8 @@ add_subdirectory(base)
 add_subdirectory(topology)
 add_subdirectory(sdma)
 add_subdirectory(plan)
-set(anvil_parts anvil_base anvil_topology anvil_sdma anvil_plan)
+add_subdirectory(route)
+set(anvil_parts anvil_base anvil_topology anvil_sdma anvil_plan anvil_route_policy anvil_route)
 
 anvil_add_library(anvil EXPORT_NAME anvil PARTS ${anvil_parts} ARCHIVES ${ANVIL_ROCM_hsakmt}
                   LINKER_FLAGS --wrap=hsaKmtGetNodeProperties # see sdma/queue.c

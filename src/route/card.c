@@ -1,0 +1,80 @@
+#include "route/card.h"
+
+#include "base/error.h"
+#include "sdma/handle.h"
+
+#include <string.h>
+
+enum {
+    CARD_MAGIC = 0x4853454d, /* "MESH" */
+    CARD_VERSION = 1,        /* also of the schedules, which all ranks must make alike */
+};
+
+/* What decides the routes between processes, besides the machine. */
+struct terms {
+    uint64_t count, slot_bytes;
+    double link_gb_per_s, copy_ns, packet_ns, queue_ns;
+};
+
+struct card_body {
+    uint32_t magic, version;
+    struct terms terms;
+    uint64_t unused;
+    struct anvil_handle handle;
+};
+
+_Static_assert(sizeof(struct card_body) == sizeof(struct anvil_mesh_card), "a card has no padding");
+
+static struct terms terms_of(const struct fabric *fabric)
+{
+    const struct anvil_costs *costs = &fabric->costs;
+
+    return (struct terms){fabric->count,  fabric->slot_bytes, costs->link_gb_per_s,
+                          costs->copy_ns, costs->packet_ns,   costs->queue_ns};
+}
+
+void card_write(const struct fabric *fabric, const struct anvil_handle *handle,
+                struct anvil_mesh_card *card)
+{
+    const struct card_body body = {CARD_MAGIC, CARD_VERSION, terms_of(fabric), .handle = *handle};
+
+    memcpy(card, &body, sizeof body);
+}
+
+/* NULL if none does. */
+static const char *term_that_differs(struct terms a, struct terms b)
+{
+    if (a.count != b.count)
+        return "number of ranks";
+    if (a.slot_bytes != b.slot_bytes)
+        return "amount of staging";
+    if (a.link_gb_per_s != b.link_gb_per_s || a.copy_ns != b.copy_ns ||
+        a.packet_ns != b.packet_ns || a.queue_ns != b.queue_ns)
+        return "cost model";
+    return NULL;
+}
+
+int card_read(const struct fabric *fabric, const struct anvil_mesh_card *card, anvil_gpu_t *gpu,
+              struct anvil_handle *handle)
+{
+    struct handle_body memory;
+    struct card_body body;
+
+    memcpy(&body, card, sizeof body);
+    if (body.magic != CARD_MAGIC)
+        return fail(EBADMSG, "these bytes are not a card from anvil_mesh_join");
+    if (body.version != CARD_VERSION)
+        return fail(EBADMSG,
+                    "the card is of version %u, and this libanvil reads version %d: use one "
+                    "release on all ranks",
+                    body.version, CARD_VERSION);
+    if (body.unused || handle_open(&body.handle, &memory))
+        return fail(EBADMSG, "the card is damaged: send all %zu of its bytes", sizeof *card);
+
+    const char *term = term_that_differs(body.terms, terms_of(fabric));
+    if (term)
+        return fail(EINVAL, "it joined with another %s: give all ranks the same", term);
+    *gpu = memory.gpu;
+    *handle = body.handle;
+    return 0;
+}

@@ -1,0 +1,310 @@
+#include "route/choose.h"
+
+#include <anvil/detail/inline.h>
+
+/* The model is coarse, so a pipeline must promise this share of the direct time or less. */
+#define WORTH_A_PIPELINE 0.9
+
+/* The packets with which two processes agree that a buffer is free, and then that it is full. */
+enum {
+    HANDSHAKE_PACKETS = 5
+};
+
+const char *anvil_strategy_name(enum anvil_strategy strategy)
+{
+    static const char *const names[STRATEGIES] = {
+        "auto", "direct", "one-engine", "two-destinations", "relayed", "forwarded",
+    };
+
+    return (unsigned)strategy < STRATEGIES ? names[strategy] : NULL;
+}
+
+bool strategy_suits(enum anvil_strategy strategy, enum job_kind kind)
+{
+    if (strategy == ANVIL_STRATEGY_TWO_DESTINATIONS)
+        return kind == JOB_BROADCAST || kind == JOB_ALLGATHER;
+    return strategy != ANVIL_STRATEGY_FORWARDED || kind == JOB_BROADCAST;
+}
+
+double launch_ns(const struct fabric *fabric, const struct route *route)
+{
+    return route->engine_ns + route->queues * fabric->costs.queue_ns;
+}
+
+ranks_t first_clique(const struct fabric *fabric, ranks_t ranks)
+{
+    ranks_t clique = 0;
+
+    while (ranks) {
+        unsigned rank = first_of(ranks);
+
+        clique |= only(rank);
+        ranks &= fabric->linked[rank];
+    }
+    return clique;
+}
+
+static double copy_ns(const struct fabric *fabric, double bytes)
+{
+    return fabric->costs.copy_ns + bytes / fabric->costs.link_gb_per_s;
+}
+
+static double handshake_ns(const struct fabric *fabric)
+{
+    return fabric->apart ? HANDSHAKE_PACKETS * fabric->costs.packet_ns : 0;
+}
+
+/* How many of a sender's copies to its targets must take turns: for an engine, or for a link. */
+static unsigned crowding(const struct fabric *fabric, const struct job *job)
+{
+    uint64_t most = anvil_max(anvil_pieces(fan_of(job), fabric->engines), 1);
+
+    FOR_EACH_RANK(sender, job->senders) {
+        ranks_t outside = job->receivers & ~fabric->siblings[sender];
+
+        most = anvil_max(most, count_of(outside & ~fabric->linked[sender])); /* PCIe */
+        FOR_EACH_RANK(target, outside)
+            most = anvil_max(most, count_of(outside & fabric->siblings[target]));
+    }
+    return (unsigned)most;
+}
+
+/* For `each` queues on every sender. */
+static unsigned senders_queues(const struct fabric *fabric, const struct job *job, unsigned each)
+{
+    return fabric->apart ? each : each * count_of(job->senders);
+}
+
+static struct route direct_route(const struct fabric *fabric, const struct job *job)
+{
+    return (struct route){
+        .strategy = ANVIL_STRATEGY_DIRECT,
+        .engine_ns =
+            crowding(fabric, job) * (copy_ns(fabric, (double)job->bytes) + handshake_ns(fabric)),
+        .queues = senders_queues(fabric, job, count_of(job->receivers)),
+    };
+}
+
+static struct route one_engine_route(const struct fabric *fabric, const struct job *job)
+{
+    return (struct route){
+        .strategy = ANVIL_STRATEGY_ONE_ENGINE,
+        .engine_ns = count_of(job->receivers) * copy_ns(fabric, (double)job->bytes) +
+                     fan_of(job) * handshake_ns(fabric),
+        .queues = senders_queues(fabric, job, 1),
+    };
+}
+
+/* No figure says that such a packet fills two links at once, so it is taken to fill one. */
+static struct route two_destinations_route(const struct fabric *fabric, const struct job *job)
+{
+    return (struct route){
+        .strategy = ANVIL_STRATEGY_TWO_DESTINATIONS,
+        .engine_ns = crowding(fabric, job) *
+                     (copy_ns(fabric, 2 * (double)job->bytes) + 2 * handshake_ns(fabric)),
+        .queues = senders_queues(fabric, job, (count_of(job->receivers) + 1) / 2),
+    };
+}
+
+static void keep_faster(const struct fabric *fabric, struct route *best, struct route route)
+{
+    if (!best->strategy || launch_ns(fabric, &route) < launch_ns(fabric, best))
+        *best = route;
+}
+
+/* The time varies slowly with the depth of a pipeline, so deep ones are tried in longer strides. */
+static unsigned more_rounds(unsigned rounds)
+{
+    return rounds + 1 + rounds / 32;
+}
+
+/* Ranks with an idle link to each of the job's. Partitions share their links, so one a device. */
+static ranks_t possible_helpers(const struct fabric *fabric, const struct job *job, ranks_t busy)
+{
+    ranks_t ranks = job->senders | job->receivers, helpers = 0;
+    ranks_t left = fabric->slot_bytes ? ranks_below(fabric->count) & ~busy : 0;
+
+    FOR_EACH_RANK(rank, ranks) {
+        if (ranks & fabric->siblings[rank] & ~only(rank))
+            return 0;
+        left &= fabric->linked[rank];
+    }
+    while (left && fan_of(job) + count_of(helpers) < fabric->engines) {
+        helpers |= only(first_of(left));
+        left &= ~fabric->siblings[first_of(left)];
+    }
+    return helpers;
+}
+
+/*
+ * A turn is a wait, the copy of a piece and a signal. A sender has one for each piece that it
+ * pushes to a helper, and the last piece's receiver one more. A rank that is both has two a piece.
+ */
+static unsigned relay_turns(const struct job *job, unsigned rounds)
+{
+    unsigned pieces = rounds * fan_of(job);
+
+    return job->senders == job->receivers ? 2 * pieces : pieces + 1;
+}
+
+/* Sizes the pieces so that the helpers' links and the direct one finish together. */
+static struct route relay_of_shape(const struct fabric *fabric, const struct job *job,
+                                   ranks_t helpers, unsigned rounds)
+{
+    const struct anvil_costs *costs = &fabric->costs;
+    const unsigned turns = relay_turns(job, rounds), pieces = count_of(helpers) * rounds;
+    const double whole_ns = copy_ns(fabric, (double)job->bytes) + handshake_ns(fabric);
+
+    /* What a lane to a helper does: its turns, and a share of the rank's copy to itself. */
+    const bool to_itself = job->senders & job->receivers;
+    const unsigned lane_pieces = turns + to_itself * rounds;
+    const double fixed_ns =
+        (turns + to_itself) * costs->copy_ns + 2 * (turns + 1) * costs->packet_ns;
+    const double even = (whole_ns - fixed_ns) * costs->link_gb_per_s / (lane_pieces + pieces);
+
+    size_t piece = even > PIECE_ALIGNMENT ? (size_t)even : PIECE_ALIGNMENT;
+    piece = anvil_min(piece, anvil_min(fabric->slot_bytes, job->bytes / pieces));
+    piece -= piece % PIECE_ALIGNMENT;
+
+    double relayed_ns = fixed_ns + (double)(piece * lane_pieces) / costs->link_gb_per_s;
+    double direct_ns = whole_ns - (double)(piece * pieces) / costs->link_gb_per_s;
+    unsigned to_helpers =
+        count_of(helpers) * (fabric->apart ? 1 : count_of(job->senders | job->receivers));
+
+    return (struct route){
+        .strategy = ANVIL_STRATEGY_RELAYED,
+        .engine_ns = relayed_ns > direct_ns ? relayed_ns : direct_ns,
+        .queues = senders_queues(fabric, job, count_of(job->receivers)) + to_helpers,
+        .helpers = helpers,
+        .piece_bytes = piece,
+        .rounds = rounds,
+    };
+}
+
+static struct route relayed_route(const struct fabric *fabric, const struct job *job, ranks_t busy)
+{
+    const ranks_t possible = fan_of(job) ? possible_helpers(fabric, job, busy) : 0;
+    struct route best = {0};
+
+    FOR_EACH_RANK(last, possible) {
+        const ranks_t helpers = possible & ranks_below(last + 1);
+        const size_t most = job->bytes / PIECE_ALIGNMENT / count_of(helpers);
+
+        for (unsigned rounds = 1; rounds <= most && relay_turns(job, rounds) <= MAX_TURNS;
+             rounds = more_rounds(rounds))
+            keep_faster(fabric, &best, relay_of_shape(fabric, job, helpers, rounds));
+    }
+    return best;
+}
+
+static struct route forwarded_route(const struct fabric *fabric, const struct job *job)
+{
+    const double packet_ns = fabric->costs.packet_ns;
+    const unsigned fan = fan_of(job), crowd = crowding(fabric, job);
+    unsigned smallest = fan, largest = 0, forwarding_queues = 0;
+    struct route best = {0};
+
+    for (ranks_t left = job->receivers, clique; left; left &= ~clique) {
+        clique = first_clique(fabric, left);
+        smallest = (unsigned)anvil_min(smallest, count_of(clique));
+        largest = (unsigned)anvil_max(largest, count_of(clique));
+        forwarding_queues += count_of(clique) * count_of(clique);
+    }
+    if (largest < 2)
+        return best;
+
+    /* A receiver hears of each piece once, and tells each of its lanes. */
+    const double telling_ns = largest * packet_ns;
+    const size_t most = anvil_min(job->bytes / PIECE_ALIGNMENT / largest, MAX_TURNS / largest);
+    for (unsigned rounds = 1; rounds <= most; rounds = more_rounds(rounds)) {
+        double turn_ns =
+            crowd * (copy_ns(fabric, (double)job->bytes / smallest / rounds) + packet_ns);
+        double pace_ns = turn_ns > telling_ns ? turn_ns : telling_ns;
+
+        keep_faster(
+            fabric, &best,
+            (struct route){
+                .strategy = ANVIL_STRATEGY_FORWARDED,
+                .engine_ns = rounds * pace_ns + telling_ns + turn_ns + crowd * handshake_ns(fabric),
+                .queues = fabric->apart ? fan : fan + forwarding_queues,
+                .rounds = rounds,
+            });
+    }
+    return best;
+}
+
+static struct anvil_small_limits small_limits(const struct fabric *fabric, const struct job *job)
+{
+    /* They hold where no handshakes are needed. An engine would make those for one peer at a time.
+     */
+    if (fabric->apart || job->kind == JOB_COPY)
+        return (struct anvil_small_limits){0};
+    if (job->kind == JOB_BROADCAST)
+        return fabric->costs.broadcast;
+    return job->kind == JOB_ALLGATHER ? fabric->costs.allgather : fabric->costs.alltoall;
+}
+
+static bool beats_direct(const struct fabric *fabric, const struct route *route,
+                         const struct route *direct)
+{
+    return launch_ns(fabric, route) <= WORTH_A_PIPELINE * launch_ns(fabric, direct);
+}
+
+static void decide(struct choice *choice, enum anvil_strategy strategy, const char *reason)
+{
+    choice->chosen = strategy;
+    choice->reason = reason;
+}
+
+static void decide_by_size(struct choice *choice, const struct fabric *fabric,
+                           const struct job *job)
+{
+    const struct anvil_small_limits small = small_limits(fabric, job);
+    const struct route *routes = choice->routes;
+    struct route pipeline = routes[ANVIL_STRATEGY_RELAYED];
+
+    if (routes[ANVIL_STRATEGY_FORWARDED].strategy)
+        keep_faster(fabric, &pipeline, routes[ANVIL_STRATEGY_FORWARDED]);
+
+    if (job->bytes <= small.one_engine_bytes)
+        decide(choice, ANVIL_STRATEGY_ONE_ENGINE, "the size is within the limit for one engine");
+    else if (job->bytes <= small.two_destinations_bytes &&
+             routes[ANVIL_STRATEGY_TWO_DESTINATIONS].strategy)
+        decide(choice, ANVIL_STRATEGY_TWO_DESTINATIONS,
+               "the size is within the limit for two destinations");
+    else if (!pipeline.strategy)
+        decide(choice, ANVIL_STRATEGY_DIRECT, "no idle link can carry a part");
+    else if (beats_direct(fabric, &pipeline, &routes[ANVIL_STRATEGY_DIRECT]))
+        decide(choice, pipeline.strategy, "it is the fastest by the model");
+    else
+        decide(choice, ANVIL_STRATEGY_DIRECT, "a pipeline would not save a tenth of the time");
+}
+
+struct choice choose_route(const struct fabric *fabric, const struct job *job, ranks_t busy,
+                           enum anvil_strategy wanted)
+{
+    struct choice choice = {
+        .routes =
+            {
+                [ANVIL_STRATEGY_DIRECT] = direct_route(fabric, job),
+                [ANVIL_STRATEGY_ONE_ENGINE] = one_engine_route(fabric, job),
+                [ANVIL_STRATEGY_RELAYED] = relayed_route(fabric, job, busy),
+            },
+    };
+
+    if (strategy_suits(ANVIL_STRATEGY_TWO_DESTINATIONS, job->kind))
+        choice.routes[ANVIL_STRATEGY_TWO_DESTINATIONS] = two_destinations_route(fabric, job);
+    if (strategy_suits(ANVIL_STRATEGY_FORWARDED, job->kind))
+        choice.routes[ANVIL_STRATEGY_FORWARDED] = forwarded_route(fabric, job);
+
+    if (!job->bytes)
+        decide(&choice, ANVIL_STRATEGY_DIRECT, "there is nothing to move");
+    else if (wanted == ANVIL_STRATEGY_AUTO)
+        decide_by_size(&choice, fabric, job);
+    else if (choice.routes[wanted].strategy)
+        decide(&choice, wanted, "it was asked for");
+    else
+        decide(&choice, ANVIL_STRATEGY_DIRECT,
+               "the strategy asked for has no idle link, or too few bytes");
+    return choice;
+}

@@ -1,0 +1,29 @@
+/* The cost model: what each strategy would take for a job, and which to use. Pure. */
+#ifndef ANVIL_ROUTE_CHOOSE_H
+#define ANVIL_ROUTE_CHOOSE_H
+
+#include "route/job.h"
+
+enum {
+    STRATEGIES = ANVIL_STRATEGY_FORWARDED + 1
+};
+
+struct choice {
+    struct route routes[STRATEGIES]; /* the best shape of each strategy */
+    enum anvil_strategy chosen;
+    const char *reason; /* a phrase for people */
+};
+
+bool strategy_suits(enum anvil_strategy strategy, enum job_kind kind);
+
+/* `wanted` must suit the job. No rank in `busy` becomes a helper. */
+struct choice choose_route(const struct fabric *fabric, const struct job *job, ranks_t busy,
+                           enum anvil_strategy wanted);
+
+/* What the choice minimises: the engines' time, and the cost of launching on each queue. */
+double launch_ns(const struct fabric *fabric, const struct route *route);
+
+/* The first of `ranks`, and in turn each other that is linked to all those taken before it. */
+ranks_t first_clique(const struct fabric *fabric, ranks_t ranks);
+
+#endif

@@ -1,0 +1,100 @@
+/* The plain data of routing: the links that there are, the job to do, and the way to do it. */
+#ifndef ANVIL_ROUTE_JOB_H
+#define ANVIL_ROUTE_JOB_H
+
+#include <anvil/route.h>
+
+/* Bit r stands for rank r. */
+typedef uint64_t ranks_t;
+
+static inline ranks_t only(unsigned rank)
+{
+    return UINT64_C(1) << rank;
+}
+
+static inline ranks_t ranks_below(unsigned rank)
+{
+    return rank < ANVIL_MAX_RANKS ? only(rank) - 1 : UINT64_MAX;
+}
+
+static inline unsigned count_of(ranks_t ranks)
+{
+    return (unsigned)__builtin_popcountll(ranks);
+}
+
+/* ANVIL_MAX_RANKS if there is none. */
+static inline unsigned first_of(ranks_t ranks)
+{
+    return ranks ? (unsigned)__builtin_ctzll(ranks) : ANVIL_MAX_RANKS;
+}
+
+/* How many of `ranks` come before `rank`. */
+static inline unsigned position_in(ranks_t ranks, unsigned rank)
+{
+    return count_of(ranks & ranks_below(rank));
+}
+
+#define FOR_EACH_RANK(rank, ranks)                                                                 \
+    for (unsigned rank = first_of(ranks); (rank) < ANVIL_MAX_RANKS;                                \
+         (rank) = first_of((ranks) & ~ranks_below((rank) + 1)))
+
+enum {
+    /* A rank's staging has this many slots for each other rank: one fills while one drains. */
+    SLOTS_PER_SENDER = 2,
+    PIECE_ALIGNMENT = 256,
+
+    /* A lane's turns in a pipeline, of three packets each, and a ring whose half holds them. */
+    MAX_TURNS = 4096,
+    LANE_RING_BYTES = 1 << 20,
+};
+
+/* All that a choice rests on. It is the same in every process of a mesh, so they choose alike. */
+struct fabric {
+    unsigned count;
+    bool apart;                        /* each rank is a process of its own */
+    unsigned engines;                  /* the fewest that any rank has */
+    size_t slot_bytes;                 /* 0 where there is no staging */
+    ranks_t linked[ANVIL_MAX_RANKS];   /* one xGMI link away */
+    ranks_t siblings[ANVIL_MAX_RANKS]; /* the partitions of a rank's device, itself included */
+    struct anvil_costs costs;
+};
+
+enum job_kind {
+    JOB_COPY,
+    JOB_BROADCAST,
+    JOB_ALLGATHER,
+    JOB_ALLTOALL,
+};
+
+/* Each sender sends `bytes` to each receiver. Either there is one sender, or all ranks are both. */
+struct job {
+    enum job_kind kind;
+    ranks_t senders, receivers;
+    size_t bytes;
+};
+
+/* The other ranks that a sender sends to. Every sender has equally many. */
+static inline ranks_t targets_of(const struct job *job, unsigned sender)
+{
+    return job->receivers & ~only(sender);
+}
+
+static inline unsigned fan_of(const struct job *job)
+{
+    return count_of(targets_of(job, first_of(job->senders)));
+}
+
+struct route {
+    enum anvil_strategy strategy; /* AUTO where the one asked about is not possible */
+    double engine_ns;
+    unsigned queues; /* in the busiest process */
+
+    /* Relayed: each helper carries `rounds` pieces of each transfer. The rest goes directly. */
+    ranks_t helpers;
+    size_t piece_bytes;
+
+    /* Forwarded: each receiver's part comes in `rounds` pieces. */
+    unsigned rounds;
+};
+
+#endif

@@ -1,0 +1,92 @@
+#include "route/lanes.h"
+
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+
+/* The members, of all contexts, that have a channel. */
+static LIST_HEAD(, member) holders = LIST_HEAD_INITIALIZER(holders);
+
+static uint32_t engines_held_on(anvil_gpu_t gpu)
+{
+    const struct member *holder;
+    uint32_t engines = 0;
+
+    LIST_FOREACH(holder, &holders, link)
+    if (holder->gpu == gpu)
+        engines |= holder->engines;
+    return engines;
+}
+
+static int open_channel(struct anvil_mesh *mesh, struct member *member, unsigned peer)
+{
+    const struct anvil_channel_options options = {
+        .size = sizeof options,
+        .ring_bytes = LANE_RING_BYTES,
+        .avoid_engines = mesh->share_engines ? member->engines : engines_held_on(member->gpu),
+    };
+    struct anvil_channel_info info = {.size = sizeof info, .engine = ANVIL_ENGINE_UNKNOWN};
+    struct anvil_channel *channel;
+    int rc = anvil_connect(mesh->context, member->gpu, mesh->gpus[peer]->id, &options, 1, &channel);
+
+    if (rc == -ENOSPC && options.avoid_engines & ~member->engines)
+        return fail(ENOSPC,
+                    "this process's other meshes hold the free engines of GPU %s: use one mesh for "
+                    "all plans, close another, or set share_engines",
+                    mesh->gpus[member - mesh->members + mesh->first_rank]->pci);
+    if (rc)
+        return rc;
+    if (!member->channel_count)
+        LIST_INSERT_HEAD(&holders, member, link);
+    member->lanes[peer] = member->channels[member->channel_count++] = channel;
+
+    /* Where the driver does not name the engine, any further queue might be on the same one. */
+    if (anvil_channel_query(channel, &info) || info.engine == ANVIL_ENGINE_UNKNOWN)
+        member->out_of_engines = true;
+    else
+        member->engines |= UINT32_C(1) << info.engine;
+    return 0;
+}
+
+static int assign(struct anvil_mesh *mesh, struct member *member, struct lane lane)
+{
+    if (!member->out_of_engines) {
+        int rc = open_channel(mesh, member, lane.peer);
+        bool none_left = rc == -ENOSPC || rc == -ETIMEDOUT; /* all are held, full or dead */
+
+        if (!none_left || !member->channel_count)
+            return rc;
+        member->out_of_engines = true;
+        context_log(mesh->context, ANVIL_LOG_WARNING,
+                    "a mesh has only %u engines of GPU %s, so some of its links take turns",
+                    member->channel_count, mesh->gpus[lane.rank]->pci);
+    }
+    member->lanes[lane.peer] = member->channels[member->borrowed++ % member->channel_count];
+    return 0;
+}
+
+int lane_channel(struct anvil_mesh *mesh, struct lane lane, struct anvil_channel **channel)
+{
+    struct member *member = member_of(mesh, lane.rank);
+
+    pthread_mutex_lock(&mutex);
+    int rc = member->lanes[lane.peer] ? 0 : assign(mesh, member, lane);
+    *channel = member->lanes[lane.peer];
+    pthread_mutex_unlock(&mutex);
+    return rc;
+}
+
+int lanes_close(struct member *member)
+{
+    int rc = 0;
+
+    if (!member->channel_count)
+        return 0;
+    for (unsigned i = 0; i < member->channel_count; i++) {
+        int closed = anvil_disconnect(member->channels[i]);
+
+        rc = closed ? closed : rc;
+    }
+    pthread_mutex_lock(&mutex);
+    LIST_REMOVE(member, link);
+    pthread_mutex_unlock(&mutex);
+    return rc;
+}

@@ -1,0 +1,57 @@
+/* What the plans of a mesh share: each rank's credits and staging, and the queues of its lanes. */
+#ifndef ANVIL_ROUTE_MESH_H
+#define ANVIL_ROUTE_MESH_H
+
+#include "route/schedule.h"
+#include "sdma/context.h"
+
+/* A rank that this process drives. */
+struct member {
+    uint64_t *memory; /* its credits, then its staging */
+    bool exported;
+    struct anvil_handle handle;
+    void *imports[ANVIL_MAX_RANKS]; /* each rank's memory, as this GPU addresses it */
+
+    /* These are guarded by the mutex of lanes.c. */
+    struct anvil_channel *lanes[ANVIL_MAX_RANKS]; /* by peer; several may be the same */
+    struct anvil_channel *channels[MAX_ENGINES];
+    unsigned channel_count;
+    unsigned borrowed; /* lanes that found no engine of their own */
+    uint32_t engines;  /* those of its channels */
+    bool out_of_engines;
+    anvil_gpu_t gpu;
+    LIST_ENTRY(member) link;
+};
+
+struct anvil_mesh {
+    struct anvil_context *context;
+    struct resource resource;
+    atomic_uint users; /* the caller, and each plan */
+    bool share_engines;
+    bool connected;
+
+    struct fabric fabric;
+    const struct gpu *gpus[ANVIL_MAX_RANKS];
+    unsigned first_rank, member_count; /* this process drives these ranks */
+    struct member members[];
+};
+
+/* NULL for a rank of another process. */
+static inline struct member *member_of(struct anvil_mesh *mesh, unsigned rank)
+{
+    return rank - mesh->first_rank < mesh->member_count ? &mesh->members[rank - mesh->first_rank]
+                                                        : NULL;
+}
+
+/* Refuses NULL, and a mesh that is not connected yet. */
+int mesh_check(const struct anvil_mesh *mesh);
+
+/* Keeps the mesh for as long as the plan lives. */
+int mesh_lend(struct anvil_mesh *mesh, struct anvil_plan *plan);
+
+/* As `viewer` addresses them. A credit lies on its taker's GPU. */
+uint64_t *mesh_credit(const struct anvil_mesh *mesh, const struct member *viewer, struct lane giver,
+                      struct lane taker, enum credit credit);
+char *mesh_staging(const struct anvil_mesh *mesh, const struct member *viewer, unsigned rank);
+
+#endif

@@ -1,0 +1,64 @@
+/*
+ * Turns a route into the steps of every rank. Pure.
+ *
+ * Steps come in one order in which they could all run, one at a time: each credit is given before
+ * it is taken. So no deadlock comes of putting any lanes on one queue, and none of putting plans
+ * behind each other, as long as all queues have them in the same order.
+ */
+#ifndef ANVIL_ROUTE_SCHEDULE_H
+#define ANVIL_ROUTE_SCHEDULE_H
+
+#include "route/job.h"
+
+/* A sequence of work on `rank`, best done by the engine that serves its link to `peer`. */
+struct lane {
+    unsigned rank, peer;
+};
+
+enum space {
+    SPACE_INPUT,
+    SPACE_OUTPUT,
+    SPACE_STAGING,
+};
+
+struct place {
+    enum space space;
+    unsigned rank;
+    size_t offset;
+};
+
+/* Two lanes have a counter for each of these, so a credit is taken in the order it was given. */
+enum credit {
+    CREDIT_GO,        /* data has landed, or an output is free */
+    CREDIT_SLOT_FREE, /* a slot of staging has been read */
+    CREDIT_KINDS,
+};
+
+enum step_kind {
+    STEP_COPY,
+    STEP_COPY_TO_TWO,
+    STEP_GIVE,
+    STEP_TAKE,
+};
+
+struct step {
+    enum step_kind kind;
+    struct lane lane;
+
+    struct place dst, second_dst, src;
+    size_t bytes;
+
+    struct lane partner; /* takes what is given, or gave what is taken */
+    enum credit credit;
+};
+
+typedef void step_fn(void *user, const struct step *step);
+
+void schedule(const struct fabric *fabric, const struct job *job, const struct route *route,
+              step_fn *visit, void *user);
+
+/* The sizes of a rank's buffers. */
+size_t input_bytes(const struct job *job);
+size_t output_bytes(const struct job *job);
+
+#endif

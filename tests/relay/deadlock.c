@@ -1,0 +1,170 @@
+/* Plans at once, short of queues, on engines that a wait holds up, and on engines that stall. */
+#include "relay/jobs.h"
+
+#include <hip/hip_runtime_api.h>
+
+#include <pthread.h>
+#include <stdio.h>
+
+enum {
+    RANKS = 5,
+    BYTES = 40001,
+    JOBS = 5,
+};
+
+TestSuite(deadlock, .fini = close_node, .timeout = 240);
+
+static void *launch_often(void *job)
+{
+    for (int i = 0; i < 8; i++) {
+        launch(job);
+        check(job);
+    }
+    return NULL;
+}
+
+/* A thread for each of several pipelines that cross. The odd ones are on the second mesh. */
+static void run_at_once(struct anvil_mesh *first, struct anvil_mesh *second)
+{
+    static struct job jobs[JOBS] = {
+        {COPY, BYTES, .from = 0, .to = 1, .options.strategy = ANVIL_STRATEGY_RELAYED},
+        {COPY, BYTES, .from = 1, .to = 0, .options.strategy = ANVIL_STRATEGY_RELAYED},
+        {COPY, BYTES, .from = 0, .to = 2, .options.strategy = ANVIL_STRATEGY_RELAYED},
+        {BROADCAST, BYTES, .from = 2, .options.strategy = ANVIL_STRATEGY_FORWARDED},
+        {ALLTOALL, BYTES, .options = {.strategy = ANVIL_STRATEGY_RELAYED, .ranks = 0x3}},
+    };
+    pthread_t threads[JOBS];
+
+    for (int i = 0; i < JOBS; i++)
+        build(i % 2 ? second : first, RANKS, &jobs[i]);
+    for (int i = 0; i < JOBS; i++)
+        cr_assert_eq(pthread_create(&threads[i], NULL, launch_often, &jobs[i]), 0);
+    for (int i = 0; i < JOBS; i++)
+        pthread_join(threads[i], NULL);
+}
+
+static void run_on_one_mesh(void)
+{
+    struct anvil_mesh *mesh = open_mesh(RANKS, &eager);
+
+    run_at_once(mesh, mesh);
+}
+
+Test(deadlock, plans_run_at_once)
+{
+    run_on_one_mesh();
+}
+
+Test(deadlock, plans_run_at_once_when_waits_hold_up_engines)
+{
+    simulate("mi300x", "waits_block_engine yes");
+    run_on_one_mesh();
+}
+
+Test(deadlock, two_meshes_run_at_once_when_waits_hold_up_engines)
+{
+    simulate("mi300x", "waits_block_engine yes");
+    struct anvil_mesh *first = open_mesh(RANKS, &eager);
+    run_at_once(first, open_mesh(RANKS, &eager));
+}
+
+Test(deadlock, an_old_driver_gives_each_lane_an_engine_too)
+{
+    simulate("mi300x-old-driver", "waits_block_engine yes");
+    run_on_one_mesh();
+}
+
+Test(deadlock, lanes_share_queues_when_engines_are_few)
+{
+    simulate("mi300x", "waits_block_engine yes; mask none; property num_sdma_xgmi_engines 0");
+    run_on_one_mesh();
+}
+
+static void count_warning(void *count, enum anvil_log_level level, const char *message)
+{
+    *(int *)count += level == ANVIL_LOG_WARNING && strstr(message, "take turns");
+}
+
+Test(deadlock, one_free_queue_is_enough_and_none_is_an_error)
+{
+    static int warnings;
+    struct job job = {COPY, BYTES, .to = 1};
+    struct anvil_channel *channel, *last = NULL;
+
+    simulate("mi300x", "waits_block_engine yes; property num_sdma_queues_per_engine 2");
+    open_node(&(struct anvil_options){sizeof(struct anvil_options), .log = count_warning,
+                                      .log_user = &warnings});
+    struct anvil_mesh *mesh = open_mesh(RANKS, &eager);
+    while (!anvil_connect(context, gpus[0], gpus[1], NULL, 1, &channel))
+        last = channel;
+
+    allocate(&job, RANKS);
+    assert_error(try_build(mesh, &job), ENOSPC, "no free SDMA queue");
+    assert_ok(anvil_disconnect(last));
+    run_at_once(mesh, mesh);
+    cr_assert_eq(warnings, 1);
+}
+
+Test(deadlock, a_mesh_shares_the_engines_of_another_only_when_told_to)
+{
+    struct anvil_mesh_options sharing = eager;
+    struct job job = {COPY, BYTES, .to = 1};
+
+    simulate("mi300x", "mask none; property num_sdma_xgmi_engines 0");
+    run(open_mesh(3, &eager), 3, &job);
+    assert_error(try_build(open_mesh(3, &eager), &job), ENOSPC, "other meshes");
+    sharing.share_engines = true;
+    run(open_mesh(3, &sharing), 3, &job);
+}
+
+Test(deadlock, a_helper_whose_engines_are_frozen_still_relays)
+{
+    simulate("mi300x", NULL);
+    struct anvil_mesh *mesh = open_mesh(3, &eager);
+    assert_ok(anvil_sim_freeze(gpus[2], ANVIL_SIM_ALL_ENGINES));
+    run(mesh, 3, &(struct job){COPY, BYTES, .to = 1, .options.strategy = ANVIL_STRATEGY_RELAYED});
+}
+
+/* The timeout must lead with `culprit`'s channel to `peer`, and cancel nothing. */
+static void stall(struct job *job, int culprit, int engine, int peer)
+{
+    char from[16], to[16], channel[64];
+
+    cr_assert(!hipDeviceGetPCIBusId(from, sizeof from, culprit) &&
+              !hipDeviceGetPCIBusId(to, sizeof to, peer));
+    snprintf(channel, sizeof channel, "the channel from GPU %s to %s", from, engine < 0 ? "" : to);
+    assert_ok(anvil_sim_freeze(gpus[culprit], engine));
+    launch(job);
+
+    /* Under load the other lanes may need a while to get as far as they can. */
+    for (int tries = 0; tries < 200; tries++)
+        if (anvil_plan_wait(job->plan, job->ticket, 100 * MILLISECOND) &&
+            strstr(anvil_last_error(), channel))
+            break;
+    assert_error(anvil_plan_wait(job->plan, job->ticket, MILLISECOND), ETIMEDOUT, channel);
+    assert_ok(anvil_sim_thaw(gpus[culprit], engine));
+    check(job);
+}
+
+static int engine_between(int local, int peer)
+{
+    struct anvil_channel *channel = open_channel(local, peer, NULL);
+    int engine = info_of(channel).engine;
+
+    assert_ok(anvil_disconnect(channel));
+    return engine;
+}
+
+Test(deadlock, a_stall_ends_in_a_timeout_that_names_the_gpu)
+{
+    struct job copy = {COPY, BYTES, .to = 1, .options.strategy = ANVIL_STRATEGY_RELAYED};
+    struct job broadcast = {BROADCAST, BYTES, .options.strategy = ANVIL_STRATEGY_FORWARDED};
+
+    simulate("mi300x", NULL);
+    struct anvil_mesh *mesh = open_mesh(RANKS, &eager);
+    build(mesh, RANKS, &copy);
+    build(mesh, RANKS, &broadcast);
+    stall(&copy, 0, engine_between(0, 3), 3);
+    stall(&copy, 1, engine_between(1, 4), 4);
+    stall(&broadcast, 2, ANVIL_SIM_ALL_ENGINES, 0);
+}

@@ -1,0 +1,132 @@
+/* Bad input gets a sentence, and a failure leaves nothing behind. */
+#include "relay/jobs.h"
+
+TestSuite(route_errors, .fini = close_node, .timeout = 240);
+
+Test(route_errors, a_bad_mesh_is_refused)
+{
+    const struct anvil_costs zero = {.size = sizeof zero};
+    struct anvil_mesh *mesh;
+
+    open_node(NULL);
+    assert_error(anvil_mesh_open(NULL, gpus, 1, NULL, &mesh), EINVAL, "NULL");
+    assert_error(anvil_mesh_open(context, NULL, 1, NULL, &mesh), EINVAL, "gpus is NULL");
+    assert_error(anvil_mesh_open(context, gpus, 1, NULL, NULL), EINVAL, "mesh is NULL");
+    assert_error(anvil_mesh_open(context, gpus, 0, NULL, &mesh), EINVAL, "1 to 64 ranks");
+    assert_error(anvil_mesh_open(context, gpus, 65, NULL, &mesh), EINVAL, "1 to 64 ranks");
+    assert_error(anvil_mesh_open(context, (anvil_gpu_t[]){gpus[0], gpus[0]}, 2, NULL, &mesh),
+                 EINVAL, "ranks 0 and 1 are both");
+    assert_error(anvil_mesh_open(context, (anvil_gpu_t[]){gpus[0], 1}, 2, NULL, &mesh), ENODEV,
+                 "rank 1");
+    assert_error(anvil_mesh_open(context, gpus, 1,
+                                 &(struct anvil_mesh_options){sizeof eager, .staging_bytes = 1},
+                                 &mesh),
+                 EINVAL, "staging_bytes");
+    assert_error(anvil_mesh_open(context, gpus, 1,
+                                 &(struct anvil_mesh_options){sizeof eager, .costs = &zero}, &mesh),
+                 EINVAL, "anvil_costs_default");
+    cr_assert_null(mesh);
+    assert_ok(anvil_mesh_close(NULL));
+}
+
+Test(route_errors, a_bad_job_is_refused_and_the_mesh_stays_usable)
+{
+    struct anvil_mesh *mesh = open_mesh(3, &eager);
+    struct job good = {.kind = ALLTOALL, .bytes = KiB}, job;
+
+    allocate(&good, 3);
+#define assert_refused(change, words)                                                              \
+    do {                                                                                           \
+        job = good;                                                                                \
+        change;                                                                                    \
+        assert_error(try_build(mesh, &job), EINVAL, words);                                        \
+        cr_assert_null(job.plan);                                                                  \
+    } while (0)
+
+    assert_refused(job.bytes = SIZE_MAX, "at most 1 TiB");
+    assert_refused(job.options.ranks = 0x9, "names rank 3");
+    assert_refused(job.options.strategy = ANVIL_STRATEGY_FORWARDED, "no all-to-all");
+    assert_refused(memset(&job.options.strategy, 1, sizeof job.options.strategy),
+                   "no anvil_strategy");
+    assert_refused(job.inputs[1] = NULL, "source of rank 1 is NULL");
+    assert_refused(job.outputs[2] = NULL, "destination of rank 2 is NULL");
+    assert_refused(job.outputs[2] = job.outputs[0], "ranks 0 and 2 overlap");
+    assert_refused(job.inputs[1] = job.outputs[1], "source of rank 1 overlaps");
+    assert_refused((job.kind = ALLGATHER, job.inputs[1] = job.outputs[1]),
+                   "source of rank 1 overlaps");
+    assert_refused((job.kind = COPY, job.to = 3), "receiver is rank 3");
+    assert_refused((job.kind = BROADCAST, job.options.ranks = 0x6), "root, rank 0, is not among");
+    assert_error(try_build(NULL, &good), EINVAL, "mesh is NULL");
+    assert_error(anvil_route_broadcast(mesh, NULL, 0, 1, NULL, &job.plan), EINVAL,
+                 "buffers is NULL");
+    assert_error(anvil_route_allgather(mesh, good.outputs, NULL, 1, NULL, &job.plan), EINVAL,
+                 "inputs");
+    assert_error(anvil_route_alltoall(mesh, good.outputs, good.inputs, 1, NULL, NULL), EINVAL,
+                 "plan");
+    run(mesh, 3, &good);
+}
+
+Test(route_errors, cards_that_are_damaged_or_disagree_are_refused)
+{
+    struct anvil_mesh_card cards[3], good;
+    struct anvil_mesh *mesh, *other;
+    struct job job = {.kind = ALLGATHER};
+
+    assert_ok(anvil_mesh_close(open_mesh(3, &eager)));
+    assert_ok(anvil_mesh_join(context, gpus[0], 3, &eager, &mesh, &cards[0]));
+    assert_ok(anvil_mesh_join(context, gpus[1], 3, &eager, &other, &cards[1]));
+    assert_ok(anvil_mesh_join(context, gpus[2], 3, &eager, &other, &good));
+    assert_error(try_build(mesh, &job), ENOTCONN, "anvil_mesh_connect");
+
+    for (size_t at = 0; at < sizeof good; at++) {
+        cards[2] = good;
+        cards[2].bytes[at] ^= 1;
+        int rc = anvil_mesh_connect(mesh, cards);
+        cr_assert((rc == -EBADMSG || rc == -EINVAL) && strstr(anvil_last_error(), "rank 2"),
+                  "byte %zu", at);
+    }
+    assert_ok(anvil_mesh_join(context, gpus[2], 4, &eager, &other, &cards[2]));
+    assert_error(anvil_mesh_connect(mesh, cards), EINVAL, "number of ranks");
+    assert_ok(anvil_mesh_join(context, gpus[2], 3,
+                              &(struct anvil_mesh_options){sizeof eager, .staging_bytes = MiB},
+                              &other, &cards[2]));
+    assert_error(anvil_mesh_connect(mesh, cards), EINVAL, "cost model");
+    assert_ok(anvil_mesh_join(context, gpus[2], 3, &eager, &other, &cards[2]));
+    assert_error(anvil_mesh_connect(other, (struct anvil_mesh_card[]){cards[0], cards[1], good}),
+                 EINVAL, "own");
+    assert_ok(anvil_mesh_close(other));
+    assert_error(anvil_mesh_connect(mesh, cards), ESTALE, "memory of rank 2");
+
+    cards[2] = good;
+    assert_ok(anvil_mesh_connect(mesh, cards));
+    assert_error(anvil_mesh_connect(mesh, cards), EISCONN, "already");
+}
+
+Test(route_errors, a_driver_that_refuses_leaves_no_queue_or_memory_behind)
+{
+    struct job job = {COPY, 100003, .to = 1};
+    unsigned failures = 0;
+
+    simulate("mi300x", NULL);
+    struct anvil_mesh *mesh = open_mesh(3, &eager);
+    run(mesh, 3, &job);
+    assert_ok(anvil_plan_destroy(job.plan));
+    assert_ok(anvil_mesh_close(mesh));
+
+    const struct anvil_sim_counters idle = sim_counters();
+    for (unsigned nth = 1; !anvil_sim_failure_pending(); nth++) {
+        assert_ok(anvil_mesh_open(context, gpus, 3, &eager, &mesh));
+        anvil_sim_fail_call(ANVIL_SIM_ALLOC_MEMORY, nth, ENOMEM);
+        if (try_build(mesh, &job)) {
+            failures++;
+            assert_ok(try_build(mesh, &job));
+        }
+        launch(&job);
+        check(&job);
+        assert_ok(anvil_plan_destroy(job.plan));
+        assert_ok(anvil_mesh_close(mesh));
+        cr_assert_eq(sim_counters().live_queues, idle.live_queues);
+        cr_assert_eq(sim_counters().live_bytes, idle.live_bytes);
+    }
+    cr_assert_gt(failures, 0);
+}

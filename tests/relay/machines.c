@@ -1,0 +1,150 @@
+/* What routes do to a simulated node: its links, its clock, its queues and its memory. */
+#include "relay/jobs.h"
+
+TestSuite(machines, .fini = close_node, .timeout = 240);
+
+static uint64_t bytes_at(unsigned rank)
+{
+    uint64_t bytes = 0;
+
+    for (int other = 0; other < gpu_count; other++)
+        bytes += anvil_sim_link_bytes(gpus[other], gpus[rank]) +
+                 anvil_sim_link_bytes(gpus[rank], gpus[other]);
+    return bytes;
+}
+
+static uint64_t ranks_with_queues(void)
+{
+    static struct anvil_sim_queue queues[256];
+    size_t count = anvil_sim_queues(queues, 256);
+    uint64_t ranks = 0;
+
+    for (size_t i = 0; i < count; i++)
+        for (int rank = 0; rank < gpu_count; rank++)
+            ranks |= (uint64_t)(queues[i].gpu == gpus[rank]) << rank;
+    return ranks;
+}
+
+Test(machines, nothing_touches_a_gpu_that_was_not_offered_and_helpers_run_nothing)
+{
+    struct job job = {COPY, MiB, .from = 1, .to = 4, .options.busy = 1 << 2};
+
+    simulate("mi300x", NULL);
+    struct anvil_mesh *mesh = open_mesh(6, &eager);
+    const uint64_t before = bytes_at(2);
+    run(mesh, 6, &job);
+    cr_assert_eq(job.info.helpers, 0x29);
+    cr_assert_gt(anvil_sim_link_bytes(gpus[5], gpus[4]), MiB / 5);
+    cr_assert(bytes_at(2) == before && !bytes_at(6) && !bytes_at(7));
+    cr_assert_eq(ranks_with_queues(), 0x12);
+    cr_assert(strstr(explanation_of(job.plan), "is relayed: it is the fastest"));
+    cr_assert(strstr(explanation_of(job.plan), "Modelled, direct: "));
+}
+
+Test(machines, the_model_agrees_with_the_simulated_clock)
+{
+    struct job jobs[] = {
+        {COPY, 8 * MiB, .to = 1, .options.strategy = ANVIL_STRATEGY_DIRECT},
+        {COPY, 8 * MiB, .to = 1, .options.strategy = ANVIL_STRATEGY_RELAYED},
+        {BROADCAST, 8 * MiB, .options.strategy = ANVIL_STRATEGY_FORWARDED},
+        {BROADCAST, 8 * MiB, .options = {.strategy = ANVIL_STRATEGY_RELAYED, .ranks = 0x7}},
+        {ALLGATHER, 8 * MiB, .options = {.strategy = ANVIL_STRATEGY_RELAYED, .ranks = 0x3}},
+    };
+
+    simulate("mi300x", NULL);
+    struct anvil_mesh *mesh =
+        open_mesh(8, &(struct anvil_mesh_options){sizeof eager, .staging_bytes = 8 * MiB});
+    for (struct job *job = jobs; job < jobs + sizeof jobs / sizeof *jobs; job++) {
+        build(mesh, 8, job);
+        anvil_sim_hold();
+        const uint64_t start = anvil_sim_clock_ns();
+        launch(job);
+        anvil_sim_release();
+        check(job);
+        cr_assert_float_eq((double)(anvil_sim_clock_ns() - start) / job->info.modelled_ns, 1, 0.1,
+                           "%lu ns, but: %s", anvil_sim_clock_ns() - start,
+                           explanation_of(job->plan));
+    }
+}
+
+Test(machines, plans_share_the_queues_and_staging_of_their_mesh)
+{
+    struct job first = {COPY, 8 * MiB, .to = 1};
+
+    simulate("mi300x", NULL);
+    assert_ok(anvil_mesh_close(open_mesh(4, &eager))); /* so that HIP has all that it keeps */
+    const struct anvil_sim_counters idle = sim_counters();
+    struct anvil_mesh *mesh = open_mesh(4, NULL);
+    cr_assert_leq(sim_counters().live_bytes - idle.live_bytes, 4 * (32 * MiB));
+
+    build(mesh, 4, &first);
+    cr_assert_eq(first.info.helpers, 0xc);
+    const struct anvil_sim_counters one = sim_counters();
+    cr_assert_eq(one.live_queues - idle.live_queues, 5);
+    for (size_t i = 0; i < 50; i++) {
+        struct job next = first;
+
+        next.bytes -= i * 100001;
+        assert_ok(try_build(mesh, &next));
+        assert_ok(anvil_plan_destroy(next.plan));
+    }
+    cr_assert_eq(sim_counters().ioctls, one.ioctls);
+
+    assert_ok(anvil_mesh_close(mesh));
+    assert_ok(anvil_plan_destroy(first.plan));
+    cr_assert_eq(sim_counters().live_queues, idle.live_queues);
+}
+
+static uint64_t helpers_between(struct anvil_mesh *mesh, unsigned count, unsigned from, unsigned to)
+{
+    struct job job = {COPY, 100003, .from = from, .to = to};
+
+    run(mesh, count, &job);
+    return job.info.helpers;
+}
+
+Test(machines, an_mi210_relays_and_forwards_within_its_hives)
+{
+    simulate("mi210", "gpus 8; hive_size 4; waits_block_engine yes");
+    struct anvil_mesh *mesh = open_mesh(8, &eager);
+
+    cr_assert_eq(helpers_between(mesh, 8, 5, 6), 0x90);
+    cr_assert_eq(helpers_between(mesh, 8, 0, 6), 0);
+    run(mesh, 8, &(struct job){BROADCAST, 100003, .options.strategy = ANVIL_STRATEGY_FORWARDED});
+    run(mesh, 8, &(struct job){.kind = ALLTOALL, .bytes = 1001});
+}
+
+Test(machines, partitions_relay_through_other_devices)
+{
+    simulate("mi300x", "gpus 3; partitions 2; waits_block_engine yes");
+    struct anvil_mesh *mesh = open_mesh(6, &eager);
+
+    cr_assert_eq(helpers_between(mesh, 6, 0, 1), 0);
+    cr_assert_eq(helpers_between(mesh, 6, 0, 3), 0x10);
+    run(mesh, 6, &(struct job){BROADCAST, 100003, .options.strategy = ANVIL_STRATEGY_FORWARDED});
+}
+
+Test(machines, with_no_gpu_to_relay_through_a_copy_is_plain)
+{
+    struct job job = {COPY, MiB, .to = 1, .options.strategy = ANVIL_STRATEGY_RELAYED};
+
+    simulate("mi300x", "gpus 3; hive_size 1");
+    struct anvil_mesh *mesh = open_mesh(3, &eager);
+    allocate(&job, 3);
+    assert_ok(try_build(mesh, &job));
+    cr_assert_eq(job.info.strategy, ANVIL_STRATEGY_DIRECT);
+    cr_assert(strstr(explanation_of(job.plan), "no idle link"));
+    launch(&job);
+    check(&job);
+}
+
+Test(machines, a_mesh_without_staging_still_forwards)
+{
+    struct anvil_mesh_options options = eager;
+
+    options.no_staging = true;
+    simulate("mi300x", NULL);
+    struct anvil_mesh *mesh = open_mesh(4, &options);
+    cr_assert_eq(helpers_between(mesh, 4, 0, 1), 0);
+    run(mesh, 4, &(struct job){BROADCAST, 100003, .options.strategy = ANVIL_STRATEGY_FORWARDED});
+}
