@@ -15,6 +15,7 @@ add_executable(anvil-bench
                check/check.c check/conformance.c check/engines.c check/kernels.c check/machine.c
                check/order.c check/probe.c check/waits.c
                ops/operations.c ops/ops.c
+               route/calibrate.c route/calibration.c route/spread.c workload/routed.c
                workload/bare_ring.c workload/copier.c workload/flow.c workload/layout.c
                workload/thunk.c workload/transfer.c)
 target_link_libraries(anvil-bench PRIVATE anvil_bench_frame rocm::hiprtc rocm::hsakmt)

@@ -22,23 +22,13 @@ static error_t parse_option(int key, char *text, struct argp_state *state)
         options->least_bytes = parse_size(state, text);
         return 0;
     case ARGP_KEY_END:
-        if (options->least_bytes > options->transfer.bytes)
-            argp_error(state, "--min-size is more than --size, %s",
-                       size_text(options->transfer.bytes).text);
+        check_size_order(state, options->least_bytes, options->transfer.bytes);
         if (!options->least_bytes)
             options->least_bytes = options->transfer.bytes < 4096 ? 1 : 4096;
         return 0;
     default:
         return ARGP_ERR_UNKNOWN;
     }
-}
-
-/* Doubles, but ends on the largest size whatever that is; then 0. */
-static size_t next_size(size_t bytes, size_t most)
-{
-    if (bytes == most)
-        return 0;
-    return 2 * bytes < most ? 2 * bytes : most;
 }
 
 int sweep_main(int argc, char **argv)
@@ -76,11 +66,9 @@ int sweep_main(int argc, char **argv)
     struct report report =
         report_begin(common.format, columns, "Bandwidth by size from GPU %d to GPU %d (%s)",
                      pair.from.device, pair.to.device, transfer_manner(&step));
-    size_t sizes = 0;
 
-    for (size_t bytes = options.least_bytes; bytes; bytes = next_size(bytes, most))
-        sizes++;
-    progress_begin(sizes * (size_t)__builtin_popcount(step.libraries));
+    progress_begin(size_count(options.least_bytes, most) *
+                   (size_t)__builtin_popcount(step.libraries));
     for (step.bytes = options.least_bytes; step.bytes; step.bytes = next_size(step.bytes, most)) {
         FOR_EACH_BIT(library, step.libraries) {
             progress_step("%s: %s", library_names[library], size_text(step.bytes).text);

@@ -44,6 +44,28 @@ struct size_text size_text(size_t bytes)
     return size;
 }
 
+void check_size_order(const struct argp_state *state, size_t least, size_t most)
+{
+    if (least > most)
+        argp_error(state, "--min-size is more than --size, %s", size_text(most).text);
+}
+
+size_t next_size(size_t bytes, size_t most)
+{
+    if (bytes == most)
+        return 0;
+    return 2 * bytes < most ? 2 * bytes : most;
+}
+
+size_t size_count(size_t least, size_t most)
+{
+    size_t count = 0;
+
+    for (size_t bytes = least; bytes; bytes = next_size(bytes, most))
+        count++;
+    return count;
+}
+
 unsigned parse_count(const struct argp_state *state, const char *text, unsigned least,
                      unsigned most)
 {

@@ -47,6 +47,11 @@ unsigned parse_choices(const struct argp_state *state, const char *text, const c
         if ((mask) >> (index) & 1)
 /* NOLINTEND(bugprone-macro-parentheses) */
 
+/* A sweep doubles its size, but ends on the largest whatever that is. After that comes 0. */
+void check_size_order(const struct argp_state *state, size_t least, size_t most);
+size_t next_size(size_t bytes, size_t most);
+size_t size_count(size_t least, size_t most);
+
 struct size_text {
     char text[24];
 };
