@@ -6,17 +6,20 @@ target_link_libraries(anvil_short_copies PRIVATE anvil_headers ${CMAKE_DL_LIBS})
 set_target_properties(anvil_short_copies PROPERTIES
                       LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 
-function(anvil_add_bench_test name)
-  anvil_add_command_test(bench-${name} ${ARGN}
-                         COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/commands.sh ${name}
-                                 $<TARGET_FILE:anvil-bench> $<TARGET_FILE:anvil_short_copies>)
-endfunction()
+set(commands ${CMAKE_CURRENT_SOURCE_DIR}/commands.sh
+             $<TARGET_FILE:anvil-bench> $<TARGET_FILE:anvil_short_copies>)
 
-anvil_add_bench_test(arguments NO_GPU)
-anvil_add_bench_test(matrix SLOW)
-anvil_add_bench_test(transfers)
-anvil_add_bench_test(costs)
-anvil_add_bench_test(targets SLOW)
-anvil_add_bench_test(ops SLOW)
-anvil_add_bench_test(check ADVERSARIAL)
-anvil_add_bench_test(bad_data)
+anvil_add_command_test(bench-arguments NO_GPU COMMAND ${commands} arguments)
+anvil_add_command_test(bench-matrix SLOW COMMAND ${commands} matrix)
+anvil_add_command_test(bench-transfers COMMAND ${commands} transfers)
+anvil_add_command_test(bench-costs COMMAND ${commands} costs)
+anvil_add_command_test(bench-counts SLOW COMMAND ${commands} counts)
+anvil_add_command_test(bench-ops SLOW COMMAND ${commands} ops)
+anvil_add_command_test(bench-check ADVERSARIAL COMMAND ${commands} check)
+anvil_add_command_test(bench-bad-data COMMAND ${commands} bad_data)
+anvil_add_command_test(bench-check-bad-data SLOW COMMAND ${commands} check_of_bad_data)
+if(ANVIL_BUILD_SIM)
+  anvil_add_command_test(bench-bad-hardware NO_GPU SLOW
+                         COMMAND $<TARGET_FILE:anvil-sim> --set "waits_block_engine yes" --
+                                 ${commands} bad_hardware)
+endif()

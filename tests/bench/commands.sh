@@ -1,8 +1,9 @@
 #!/bin/sh
-# Usage: commands.sh TEST ANVIL_BENCH SHORT_COPIES
+# Usage: commands.sh ANVIL_BENCH SHORT_COPIES TEST
 # Runs anvil-bench as its users do. Nothing here depends on how long a call takes.
+# shellcheck disable=SC2016 # jq has variables of its own
 set -eu
-test=$1 bench=$2 short_copies=$3
+bench=$1 short_copies=$2 test=$3
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 cd "$work"
@@ -35,10 +36,12 @@ all_verified() {
 
 # Each GPU that HIP starts costs a quarter of a second.
 two_gpus() {
-    export HIP_VISIBLE_DEVICES=0,1
-    if "$bench" all --size 1 --library anvil 2>&1 | grep 'needs 2 GPUs'; then
+    gpus=$("${bench%/*}/anvil-topo" --json | jq '.gpus | length')
+    if [ "$gpus" -lt 2 ]; then
+        echo "skipped: this needs two GPUs"
         exit 77
     fi
+    export HIP_VISIBLE_DEVICES=0,1
 }
 
 test_arguments() {
@@ -84,6 +87,8 @@ test_transfers() {
         says out 'modelled GB/s'
     fi
     [ ! -s err ] || fail "progress went to a file"
+    script -qec "'$bench' --size 1 >out" terminal >/dev/null
+    says terminal '4/4] anvil: GPU 1 to GPU 1'
 
     run 0 sweep --min-size 1000 --size 3000 --copies 5 --channels 2 --get --bidirectional --json
     all_verified 9
@@ -106,7 +111,7 @@ test_costs() {
 }
 
 # The promises of docs/performance.md that are counts, and so the same on any host.
-test_targets() {
+test_counts() {
     two_gpus
     run 0 submit --samples 1 --json
     all_verified 6
@@ -134,19 +139,35 @@ test_check() {
     says err 'cannot write missing/report.json'
 }
 
+run_on_short_copies() {
+    (
+        export LD_PRELOAD="${LD_PRELOAD:-} $short_copies"
+        run 1 "$@"
+    )
+    says err 'bad data: byte'
+}
+
 test_bad_data() {
     two_gpus
-    run_bad() {
-        (LD_PRELOAD="${LD_PRELOAD:-} $short_copies" run 1 "$@")
-        says err 'bad data: byte'
-    }
-    run_bad --size 4K --copies 1
+    run_on_short_copies --size 4K --copies 1
     says out 'BAD DATA'
-    run_bad list --ranges 8 --shape shuffled --samples 1 --library anvil,rocr --json
+    run_on_short_copies list --ranges 8 --shape shuffled --samples 1 --library anvil,rocr --json
     holds '.results | map(.verified) == [false, true]'
-    run_bad check
-    holds '.results | map(select(.check == "put" and .result == "fail" and .advice)) | length == 1'\
-        anvil-check.json
+}
+
+test_check_of_bad_data() {
+    two_gpus
+    run_on_short_copies check
+    holds '.results | any(.check == "put" and .result == "fail" and .advice)' anvil-check.json
+    holds '.results | any(.check == "fill" and .result == "pass")' anvil-check.json
+}
+
+# On a simulated node whose engines stop while one of their queues waits.
+test_bad_hardware() {
+    run 1 check --gpus 0,1
+    says out '^parked-poll  *fail'
+    says out '^parked-poll failed. Keep channels'
+    says out ' 1 failed'
 }
 
 "test_$test"
