@@ -112,23 +112,15 @@ static error_t parse_option(int key, char *text, struct argp_state *state)
     case 'r':
         options->ranges = parse_count(state, text, 1, MAX_RANGES);
         return 0;
-    case 's':
-        options->block_bytes = parse_size(state, text);
-        return 0;
     case 'S':
         options->shapes = parse_choices(state, text, shape_names);
-        return 0;
-    case 'l':
-        options->libraries = parse_choices(state, text, library_names);
-        return 0;
-    case 'n':
-        options->rounds = parse_count(state, text, 1, MAX_SAMPLES);
         return 0;
     case ARGP_KEY_END:
         pick_defaults(options);
         return 0;
     default:
-        return ARGP_ERR_UNKNOWN;
+        return parse_shared_option(key, text, state, &options->block_bytes, &options->rounds,
+                                   &options->libraries);
     }
 }
 

@@ -57,18 +57,9 @@ static error_t parse_option(int key, char *text, struct argp_state *state)
 {
     struct submit_options *options = state->input;
 
-    switch (key) {
-    case 's':
-        options->bytes = parse_size(state, text);
-        if (options->bytes > MAX_BYTES)
-            argp_error(state, "the size may be at most %s", size_text(MAX_BYTES).text);
-        return 0;
-    case 'n':
-        options->rounds = parse_count(state, text, 1, MAX_SAMPLES);
-        return 0;
-    default:
-        return ARGP_ERR_UNKNOWN;
-    }
+    if (key == ARGP_KEY_END && options->bytes > MAX_BYTES)
+        argp_error(state, "the size may be at most %s", size_text(MAX_BYTES).text);
+    return parse_shared_option(key, text, state, &options->bytes, &options->rounds, NULL);
 }
 
 static size_t calls_for(size_t bytes)

@@ -125,11 +125,8 @@ static error_t parse_option(int key, char *text, struct argp_state *state)
     case 'c':
         options->copies = parse_count(state, text, 1, MAX_COPIES);
         return 0;
-    case 'n':
-        options->rounds = parse_count(state, text, 1, MAX_SAMPLES);
-        return 0;
     default:
-        return ARGP_ERR_UNKNOWN;
+        return parse_shared_option(key, text, state, NULL, &options->rounds, NULL);
     }
 }
 

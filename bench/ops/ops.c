@@ -128,19 +128,10 @@ static error_t parse_option(int key, char *text, struct argp_state *state)
 {
     struct ops_options *options = state->input;
 
-    switch (key) {
-    case 'o':
-        options->chosen = parse_choices(state, text, options->names);
-        return 0;
-    case 'l':
-        options->libraries = parse_choices(state, text, library_names);
-        return 0;
-    case 'n':
-        options->rounds = parse_count(state, text, 1, MAX_SAMPLES);
-        return 0;
-    default:
-        return ARGP_ERR_UNKNOWN;
-    }
+    if (key != 'o')
+        return parse_shared_option(key, text, state, NULL, &options->rounds, &options->libraries);
+    options->chosen = parse_choices(state, text, options->names);
+    return 0;
 }
 
 int ops_main(int argc, char **argv)

@@ -8,6 +8,20 @@
 
 const char *const library_names[] = {"anvil", "rocr", "hip", NULL};
 
+error_t parse_shared_option(int key, const char *text, const struct argp_state *state,
+                            size_t *bytes, unsigned *samples, unsigned *libraries)
+{
+    if (key == 's' && bytes)
+        *bytes = parse_size(state, text);
+    else if (key == 'n' && samples)
+        *samples = parse_count(state, text, 1, MAX_SAMPLES);
+    else if (key == 'l' && libraries)
+        *libraries = parse_choices(state, text, library_names);
+    else
+        return ARGP_ERR_UNKNOWN;
+    return 0;
+}
+
 static struct node_gpu local_gpu(const struct copier *copier)
 {
     return copier->options.get ? copier->options.to : copier->options.from;

@@ -23,6 +23,10 @@ enum {
 /* Ends with NULL, for parse_choices. */
 extern const char *const library_names[];
 
+/* Takes -s, -n and -l, which mean the same in each command. NULL where a command lacks one. */
+error_t parse_shared_option(int key, const char *text, const struct argp_state *state,
+                            size_t *bytes, unsigned *samples, unsigned *libraries);
+
 struct copier_options {
     enum library library;
     struct node_gpu from, to;

@@ -23,20 +23,11 @@ error_t parse_transfer_option(int key, char *text, struct argp_state *state)
     struct transfer_options *options = state->input;
 
     switch (key) {
-    case 's':
-        options->bytes = parse_size(state, text);
-        return 0;
     case OPTION_COPIES:
         options->copies = parse_count(state, text, 1, MAX_COPIES);
         return 0;
-    case 'n':
-        options->samples = parse_count(state, text, 1, MAX_SAMPLES);
-        return 0;
     case 'c':
         options->channels = parse_count(state, text, 1, MAX_CHANNELS);
-        return 0;
-    case 'l':
-        options->libraries = parse_choices(state, text, library_names);
         return 0;
     case OPTION_GET:
         options->get = true;
@@ -45,7 +36,8 @@ error_t parse_transfer_option(int key, char *text, struct argp_state *state)
         options->both_ways = true;
         return 0;
     default:
-        return ARGP_ERR_UNKNOWN;
+        return parse_shared_option(key, text, state, &options->bytes, &options->samples,
+                                   &options->libraries);
     }
 }
 
@@ -71,7 +63,7 @@ const char *transfer_manner(const struct transfer_options *options)
 static unsigned pick_copies(const struct transfer_options *options, size_t pairs)
 {
     size_t budget = anvil_sim_present() ? 4 << 20 : 256 << 20;
-    size_t copies = budget / options->bytes / (anvil_sim_present() ? pairs : 1);
+    size_t copies = budget / options->bytes / pairs;
 
     if (options->copies)
         return options->copies;

@@ -58,7 +58,7 @@ test_arguments() {
         run 64 --size "$size"
         says err "is not a size"
     done
-    for gpus in 0,0 3-1 64 1, a; do
+    for gpus in 0,0 3-1 64 '1,' a; do
         run 64 pairs --gpus "$gpus"
         says err "is not a list"
     done
