@@ -1,0 +1,78 @@
+#!/bin/sh
+# Usage: launcher.sh ANVIL_SIM CAPTURES
+# The command line, and machines from files and folders. CAPTURES may be missing.
+set -u
+sim=$1
+captures=$2
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+nodes=/sys/class/kfd/kfd/topology/nodes
+failures=0
+
+# expect STATUS WORDS ARGUMENT...: the launcher ends with STATUS, and its output holds WORDS.
+expect() {
+    status=$1 words=$2
+    shift 2
+    "$sim" "$@" >"$work/output" 2>&1
+    actual=$?
+    if [ "$actual" -ne "$status" ] || ! { cat "$work/output" && echo; } | grep -qF -- "$words"; then
+        echo "FAIL: anvil-sim $* gave $actual, not $status with \"$words\":"
+        cat "$work/output"
+        failures=$((failures + 1))
+    fi
+}
+
+expect 0 mi300x-cpx --help
+expect 3 "" -- sh -c 'exit 3'
+expect 143 "" -- sh -c 'kill -TERM $$'
+expect 9 "" -- sh -c 'trap "exit 9" TERM; kill -TERM $PPID; while :; do sleep 0.05; done'
+expect 127 "cannot run" -- "$work/missing"
+expect 125 "name a program"
+expect 125 "number above 0" --adversarial soon -- true
+expect 0 "SDMA packets" --stats -- true
+
+expect 0 "gfx_target_version 90402" -- cat $nodes/9/properties
+expect 0 "gfx_target_version 90010" --machine mi210 -- cat $nodes/9/properties
+expect 1 "No such file" --set 'gpus 2' -- cat $nodes/4/properties
+expect 0 renderD135 -- ls /dev/dri
+expect 0 "" -- sh -c 'test -c /dev/kfd && test -w /dev/kfd'
+
+# Each run is a node of its own, and its processes agree on which, even with the descriptor closed.
+id="cat /proc/sys/kernel/random/boot_id"
+expect 0 "" -- sh -c "test \$($id) = \$(bash -c 'exec 200>&-; $id')"
+expect 0 "" -- sh -c "test \$($id) != \$(\"\$0\" -- $id)" "$sim"
+
+printf '\357\273\277# mine\r\nlike mi210\r\n\r\nproperty num_sdma_xgmi_engines 6\r\n' >"$work/mine"
+expect 0 "num_sdma_xgmi_engines 6" --machine "$work/mine" -- cat $nodes/2/properties
+printf 'gpus 2\ngpus many\n' >"$work/bad"
+expect 125 "bad:2: gpus takes a number from 0 to 64" --machine "$work/bad" -- true
+expect 125 "no built-in machine" --machine mi9000 -- true
+expect 125 'no setting named "colour"' --set 'colour red' -- true
+expect 125 "at most 64 GPUs" --set 'gpus 9; partitions 8' -- true
+expect 125 "at most 16 SDMA engines" --set 'property num_sdma_engines 3' -- true
+expect 125 "too large" --machine /dev/zero -- true
+
+# A capture of a simulated machine is that machine again.
+mkdir "$work/capture"
+"$sim" --machine mi308x -- sh -c 'for file in $0/*/properties $0/*/gpu_id $0/*/*_links/*/properties
+    do mkdir -p "$1/${file%/*}" && cat "$file" >"$1/$file"; done' $nodes "$work/copy"
+mv "$work/copy/${nodes%/nodes}" "$work/capture/kfd"
+echo 6 >"$work/capture/kfd/nodes/2/xgmi_physical_id"
+all="cat $nodes/*/gpu_id $nodes/*/properties $nodes/*/*_links/*/properties | cksum"
+expect 0 "$("$sim" --machine mi308x -- sh -c "$all")" --machine "$work/capture" -- sh -c "$all"
+expect 0 6 --machine "$work/capture" -- cat /sys/bus/pci/devices/0000:05:00.0/xgmi_physical_id
+echo "simd_count lots" >>"$work/capture/kfd/nodes/0/properties"
+expect 125 "nodes/0/properties:9: expected a name and a number" --machine "$work/capture" -- true
+expect 125 "no capture of KFD" --machine "$work" -- true
+
+if [ -d "$captures" ]; then
+    for archive in "$captures"/*.tar.gz; do
+        tar -xf "$archive" -C "$work"
+        expect 0 "mem_banks_count 1" --machine "$work/$(basename "$archive" .tar.gz)" -- \
+            cat $nodes/9/properties
+    done
+else
+    echo "SKIP: no public captures in $captures"
+fi
+
+exit $((failures > 0))

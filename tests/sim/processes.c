@@ -1,0 +1,132 @@
+/* Several processes on one node. */
+#include "bare.h"
+
+#include <signal.h>
+#include <unistd.h>
+
+TestSuite(processes, .timeout = 60);
+
+struct meeting {
+    HsaSharedMemoryHandle handle;
+    _Atomic bool ready;
+};
+
+static void export_and_hog_an_engine(void *argument)
+{
+    struct meeting *meeting = argument;
+
+    bare_open();
+
+    uint8_t *memory = bare_random(1, MIB, 9);
+
+    OK(hsaKmtShareMemory(memory, MIB, &meeting->handle));
+    for (int i = 0; i < 8; i++)
+        bare_queue(0, 2);
+    anvil_sim_hold();
+    meeting->ready = true;
+    pause();
+}
+
+static void kill_child(pid_t child)
+{
+    kill(child, SIGKILL);
+    cr_assert_eq(exit_status(child), 128 + SIGKILL);
+}
+
+static pid_t start_hog(struct meeting **meeting)
+{
+    boot("mi300x", "gpus 2");
+    *meeting = shared_page();
+
+    pid_t child = spawn(export_and_hog_an_engine, *meeting);
+
+    bare_open();
+    AWAIT((*meeting)->ready);
+    return child;
+}
+
+Test(processes, a_killed_process_gives_back_its_queues_its_memory_and_its_hold)
+{
+    struct meeting *meeting;
+    pid_t child = start_hog(&meeting);
+    struct bare_queue queue;
+    void *memory;
+    HSAuint64 bytes;
+
+    cr_assert_not(bare_try_queue(&queue, 0, HSA_QUEUE_SDMA_BY_ENG_ID, 2));
+    queue = bare_queue(0, 4);
+    bare_submit(&queue);
+
+    uint64_t live_bytes = counters_now().live_bytes;
+
+    kill_child(child);
+    AWAIT(bare_done(&queue));
+    cr_assert_eq(counters_now().live_queues, 1);
+    cr_assert_leq(counters_now().live_bytes, live_bytes - MIB);
+    bare_queue(0, 2);
+    cr_assert_neq(hsaKmtRegisterSharedHandle(&meeting->handle, &memory, &bytes),
+                  HSAKMT_STATUS_SUCCESS);
+}
+
+Test(processes, imported_memory_outlives_its_exporter)
+{
+    struct meeting *meeting;
+    pid_t child = start_hog(&meeting);
+    void *memory;
+    HSAuint64 bytes;
+
+    OK(hsaKmtRegisterSharedHandle(&meeting->handle, &memory, &bytes));
+    OK(hsaKmtMapMemoryToGPU(memory, bytes, NULL));
+    kill_child(child);
+
+    struct bare_queue queue = bare_queue(0, 2);
+    uint8_t *copy = bare_alloc(0, MIB);
+
+    PUT(&queue, COPY(copy, memory, MIB));
+    bare_finish(&queue);
+    cr_assert_eq(memcmp(copy, bare_random(HOST, MIB, 9), MIB), 0);
+}
+
+static void take_a_queue_and_exec(void *argument)
+{
+    bare_open();
+    bare_queue(0, 0);
+    ((struct meeting *)argument)->ready = true;
+    execlp("sleep", "sleep", "100", NULL);
+}
+
+Test(processes, exec_gives_back_the_queues)
+{
+    boot("mi300x", "gpus 1");
+
+    struct meeting *meeting = shared_page();
+    pid_t child = spawn(take_a_queue_and_exec, meeting);
+
+    AWAIT(meeting->ready && counters_now().live_queues == 0);
+    kill_child(child);
+}
+
+static void copy_on_a_new_queue(void *unused)
+{
+    (void)unused;
+    bare_open();
+
+    struct bare_queue queue = bare_queue(0, 0);
+
+    bare_finish(&queue);
+    REQUIRE(counters_now().live_queues == 2);
+}
+
+Test(processes, a_forked_child_starts_afresh_and_harms_nothing)
+{
+#ifdef __SANITIZE_THREAD__
+    cr_skip_test("ThreadSanitizer allows no thread after the fork of a threaded process");
+#endif
+    bare_start(NULL);
+
+    struct bare_queue queue = bare_queue(0, 0);
+
+    cr_assert_eq(exit_status(spawn(copy_on_a_new_queue, NULL)), 0);
+    bare_finish(&queue);
+    cr_assert_eq(counters_now().live_queues, 1);
+}
