@@ -148,6 +148,9 @@ static _Noreturn void become(char **command, pid_t launcher, const sigset_t *mas
     if (getppid() != launcher)
         _exit(EXIT_LAUNCHER);
     sigprocmask(SIG_SETMASK, mask, NULL);
+    /* UCX and Open MPI would each patch our mmap into a bare system call. */
+    setenv("UCX_MEM_MMAP_HOOK_MODE", "none", 1);
+    setenv("OMPI_MCA_memory", "^patcher", 1);
     execvp(command[0], command);
 
     int error = errno;
