@@ -159,8 +159,15 @@ int channel_pause(struct anvil_channel *channel, struct deadline *deadline, cons
 
 /* ---- Seeing inside: inspect.c ---- */
 
-/* Copies the packet that the engine is at. False if it has fetched them all. */
-bool channel_head(const struct anvil_channel *channel, uint32_t packet[ANVIL_WINDOW_DWORDS]);
+/* The first packet that the engine has not fetched. */
+struct head {
+    uint64_t pending_bytes; /* 0 if there is none */
+    uint32_t packet[ANVIL_WINDOW_DWORDS];
+    bool follows_poll; /* which has been fetched, but may still hold the engine */
+    uint32_t poll[ANVIL_WINDOW_DWORDS];
+};
+
+struct head channel_head(const struct anvil_channel *channel);
 
 /* Words the packet that the engine is at. */
 void channel_describe_head(const struct anvil_channel *channel, char *text, size_t capacity);

@@ -14,6 +14,11 @@ static inline uint32_t packet_kind(const uint32_t *packet)
     return opcode == ANVIL_HEADER_WINDOW || opcode == ANVIL_HEADER_NOP ? opcode : packet[0];
 }
 
+static inline bool packet_is_wait(const uint32_t *packet)
+{
+    return packet[0] == ANVIL_HEADER_POLL_EQ || packet[0] == ANVIL_HEADER_POLL_GE;
+}
+
 /* 0 for a packet that anvil does not write. */
 static inline size_t packet_dwords(const uint32_t *packet)
 {

@@ -112,27 +112,40 @@ __attribute__((no_sanitize("thread"))) static bool next_packet(struct walk *walk
     return false;
 }
 
-bool channel_head(const struct anvil_channel *channel, uint32_t packet[ANVIL_WINDOW_DWORDS])
+struct head channel_head(const struct anvil_channel *channel)
 {
-    struct walk walk = walk_pending(channel);
-    bool found = next_packet(&walk);
+    const uint64_t poll_bytes = ANVIL_POLL_DWORDS * sizeof(uint32_t);
+    struct walk walk = walk_pending(channel), back = walk;
+    struct head head = {0};
 
-    memcpy(packet, walk.packet, sizeof walk.packet);
-    return found;
+    if (!next_packet(&walk))
+        return head;
+    head.pending_bytes = walk.end - walk.at;
+    memcpy(head.packet, walk.packet, sizeof head.packet);
+
+    back.cursor -= poll_bytes;
+    head.follows_poll = next_packet(&back) && back.at + poll_bytes == walk.at &&
+                        packet_is_wait(back.packet) && back.packet[5] == ANVIL_POLL_FOR_EVER;
+    memcpy(head.poll, back.packet, sizeof head.poll);
+    return head;
 }
 
 void channel_describe_head(const struct anvil_channel *channel, char *text, size_t capacity)
 {
     struct text out = {text, capacity};
-    struct walk walk = walk_pending(channel);
+    struct head head = channel_head(channel);
 
-    if (!next_packet(&walk)) {
+    if (!head.pending_bytes) {
         say(&out, "has fetched every packet, and is still running the last of them");
         return;
     }
     say(&out, "is at a ");
-    say_packet(&out, walk.packet);
-    say(&out, ", with %" PRIu64 " bytes of packets pending", walk.end - walk.at);
+    say_packet(&out, head.packet);
+    if (head.follows_poll) {
+        say(&out, " or still at a ");
+        say_packet(&out, head.poll);
+    }
+    say(&out, ", with %" PRIu64 " bytes of packets pending", head.pending_bytes);
 }
 
 int anvil_channel_query(struct anvil_channel *channel, struct anvil_channel_info *info)
