@@ -1,3 +1,3 @@
 add_library(anvil_plan OBJECT
-            device.c launch.c lifetime.c record.c registry.c stream.c stuck.c watchdog.c)
+            device.c kernel.c launch.c lifetime.c record.c registry.c stream.c stuck.c watchdog.c)
 target_link_libraries(anvil_plan PUBLIC anvil_sdma rocm::hiprtc)

@@ -2,24 +2,7 @@
 
 #include "sdma/runtime.h"
 
-#include <hip/hiprtc.h>
-
-#include <stdio.h>
 #include <stdlib.h>
-
-/*
- * A graph cannot hold hipStreamWaitValue64, and a host node that waited would hold up the host
- * functions of all other streams, among them the one that it waits for. So a kernel waits. HIP
- * compiles it as it does its own, which spares the build a GPU compiler.
- */
-static const char kernel_name[] = "anvil_await_plan";
-static const char kernel_source[] =
-    "#define LOAD(word) __atomic_load_n(&cell[word], __ATOMIC_RELAXED)\n"
-    "extern \"C\" __global__ void anvil_await_plan(const unsigned long *cell)\n"
-    "{\n"
-    "    for (unsigned long awaited = LOAD(2); LOAD(0) + LOAD(1) < awaited;)\n"
-    "        __builtin_amdgcn_s_sleep(8);\n"
-    "}\n";
 
 static int create_event(void *event)
 {
@@ -59,64 +42,9 @@ int device_lock(struct registry *registry, int number, struct device **locked)
     return rc;
 }
 
-static int compile(const struct gpu *gpu, char **code)
+static int destroy_event(void *event)
 {
-    char target[32];
-    const char *options[] = {target, "-O2"};
-    hiprtcProgram program;
-    size_t bytes;
-
-    snprintf(target, sizeof target, "--offload-arch=gfx%u%x%x", gpu->gfx_target / 10000,
-             gpu->gfx_target / 100 % 100, gpu->gfx_target % 100);
-    hiprtcResult result = hiprtcCreateProgram(&program, kernel_source, kernel_name, 0, NULL, NULL);
-    if (!result) {
-        if (!(result = hiprtcCompileProgram(program, sizeof options / sizeof *options, options)) &&
-            !(result = hiprtcGetCodeSize(program, &bytes)))
-            result = (*code = malloc(bytes)) ? hiprtcGetCode(program, *code)
-                                             : HIPRTC_ERROR_OUT_OF_MEMORY;
-        hiprtcDestroyProgram(&program);
-    }
-    if (!result)
-        return 0;
-    free(*code);
-    *code = NULL;
-    return fail(result == HIPRTC_ERROR_OUT_OF_MEMORY ? ENOMEM : EIO,
-                "hiprtc could not compile the kernel that waits in graphs (%s): check that "
-                "ROCm's libhiprtc-builtins is installed and that TMPDIR can be written",
-                hiprtcGetErrorString(result));
-}
-
-static int load_module(void *argument)
-{
-    struct device *device = argument;
-    hipError_t error =
-        device->module ? hipSuccess : hipModuleLoadData(&device->module, device->code);
-
-    return error ? error : hipModuleGetFunction(&device->await_plan, device->module, kernel_name);
-}
-
-int device_load_kernel(const struct registry *registry, struct device *device)
-{
-    const struct gpu *gpu;
-    anvil_gpu_t id;
-    int rc;
-
-    if (device->await_plan)
-        return 0;
-    if ((rc = runtime_gpu_of_device(device->number, &id)) ||
-        (rc = context_find_gpu(registry->context, id, &gpu)) ||
-        (!device->code && (rc = compile(gpu, &device->code))))
-        return rc;
-    return runtime_aside(device->number, load_module, device, "load a kernel");
-}
-
-static int release_device(void *argument)
-{
-    const struct device *device = argument;
-    hipError_t unloaded = device->module ? hipModuleUnload(device->module) : hipSuccess;
-    hipError_t destroyed = device->acquire ? hipEventDestroy(device->acquire) : hipSuccess;
-
-    return unloaded ? unloaded : destroyed;
+    return event ? hipEventDestroy(event) : hipSuccess;
 }
 
 int devices_release(struct registry *registry)
@@ -125,12 +53,12 @@ int devices_release(struct registry *registry)
     int rc = 0;
 
     while ((device = SLIST_FIRST(&registry->devices))) {
-        int released = runtime_aside(device->number, release_device, device, "release an event");
+        int released =
+            runtime_aside(device->number, destroy_event, device->acquire, "destroy an event");
 
         rc = released ? released : rc;
         SLIST_REMOVE_HEAD(&registry->devices, link);
         pthread_mutex_destroy(&device->mutex);
-        free(device->code);
         free(device);
     }
     return rc;

@@ -9,18 +9,13 @@
 struct device {
     SLIST_ENTRY(device) link;
     int number;
-    pthread_mutex_t mutex; /* so that work enters the rings and its stream in the same order */
-    hipEvent_t acquire;    /* recording it makes a stream drop what it has cached */
-    char *code;            /* HIP reads it for as long as the module lives */
-    hipModule_t module;
-    hipFunction_t await_plan; /* takes a plan's cell, and ends when its late launches have landed */
+    pthread_mutex_t mutex;     /* so that work enters the rings and its stream in the same order */
+    hipEvent_t acquire;        /* recording it makes a stream drop what it has cached */
+    hipFunction_t wait_kernel; /* NULL until a launch is late */
 };
 
 /* Locks the device, and makes it on first use. */
 int device_lock(struct registry *registry, int number, struct device **device);
-
-/* Locked. Compiles await_plan on first use. */
-int device_load_kernel(const struct registry *registry, struct device *device);
 
 int devices_release(struct registry *registry);
 

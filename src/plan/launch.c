@@ -47,8 +47,7 @@ static int lock_channels(const struct anvil_plan *plan, const void *owner, bool 
         if ((rc = channel_lock(lane->channel, owner))) {
             unlock_channels(plan, i);
         } else if (with_room && !channel_has_room(lane->channel, &lane->script)) {
-            rc = fail(EAGAIN, "the ring of %s is full: let earlier launches end first",
-                      lane->channel->name);
+            rc = -EAGAIN;
             unlock_channels(plan, i + 1);
         }
     }
@@ -79,6 +78,7 @@ static void append_lane(struct lane *lane, const uint32_t *waits, size_t wait_dw
     channel_append(lane->channel, script, NULL); /* cannot fail, as there is room */
     script->dwords -= unused;
     script->length += unused;
+    lane->end_cursor = lane->channel->cursor;
 }
 
 int plan_submit(struct anvil_plan *plan, const void *owner, struct gate gate)
@@ -181,6 +181,9 @@ int anvil_plan_launch_when(struct anvil_plan *plan, const uint64_t *flag, uint64
     if (!(rc = check_flag(plan, flag, value)) && !(rc = plan_submit(plan, plan, gate)) && ticket)
         *ticket = plan->launched;
     pthread_mutex_unlock(&plan->mutex);
+    if (rc == -EAGAIN)
+        return fail(EAGAIN, "a ring of the plan is full: let earlier launches end first, or "
+                            "connect with a larger ring_bytes");
     return rc;
 }
 

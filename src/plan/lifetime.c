@@ -120,11 +120,11 @@ void plan_remove_late_user(struct anvil_plan *plan)
         count_late_user(plan, -1);
 }
 
-int plan_end(struct anvil_plan *plan, int rc)
+static void end_because(struct anvil_plan *plan, int rc, const char *why)
 {
     if (plan->error)
-        return plan->error;
-    snprintf(plan->failure, sizeof plan->failure, "%s", anvil_last_error());
+        return;
+    snprintf(plan->failure, sizeof plan->failure, "%s", why);
     plan->landed_at_error = plan_landed(plan);
     plan->stopped = plan->landed_at_error < plan->launched;
     if (plan->late_users)
@@ -138,6 +138,18 @@ int plan_end(struct anvil_plan *plan, int rc)
         plan->cell->words[WORD_EVEN_LANES] = COUNT_PAST_ALL;
         plan->cell->words[WORD_ODD_LANES] = COUNT_PAST_ALL;
     }
+}
+
+void plan_end(struct anvil_plan *plan, int rc)
+{
+    end_because(plan, rc, anvil_last_error());
+}
+
+int plan_abandon(struct anvil_plan *plan, int rc)
+{
+    pthread_mutex_lock(&plan->mutex);
+    plan_end(plan, rc);
+    pthread_mutex_unlock(&plan->mutex);
     return rc;
 }
 
@@ -149,18 +161,14 @@ static bool is_idle(const struct anvil_plan *plan)
 /* Locked. Outlasts the launches if it can, and then ends the plan. Nonzero if any were lost. */
 static int settle(struct anvil_plan *plan, const char *why)
 {
-    struct deadline deadline = deadline_in(plan->error ? 0 : plan->context->options.timeout_ns);
+    struct deadline deadline = deadline_in(plan->context->options.timeout_ns);
 
     while (!is_idle(plan) && !plan_health(plan))
         if (!plan_pause(plan, &deadline) && !is_idle(plan) && !plan->error)
             plan_end(plan, plan_timeout(plan, "a plan's launches to end"));
     if (!is_idle(plan))
         return fail(-plan->error, "a plan ended with work lost: %s", plan->failure);
-
-    char kept[ERROR_TEXT_BYTES]; /* this is no failure of the caller's */
-    snprintf(kept, sizeof kept, "%s", anvil_last_error());
-    plan_end(plan, fail(ENOTCONN, "%s", why));
-    anvil_set_error("%s", kept);
+    end_because(plan, -ENOTCONN, why);
     return 0;
 }
 

@@ -15,7 +15,7 @@
 
 #include <anvil/plan.h>
 
-/* The words of a plan's cell. The kernel in device.c knows this order. */
+/* The words of a plan's cell. The kernel in kernel.c knows this order. */
 enum {
     WORD_EVEN_LANES, /* lanes that have ended an even launch */
     WORD_ODD_LANES,
@@ -31,7 +31,14 @@ enum {
 struct lane {
     struct anvil_channel *channel;
     struct script script;
+    uint64_t end_cursor; /* of the last launch in the ring */
 };
+
+/* How far the engine has fetched, leaving out what others have queued behind the plan. */
+static inline uint64_t lane_progress(const struct lane *lane)
+{
+    return anvil_min(*lane->channel->queue.read_cursor, lane->end_cursor);
+}
 
 struct owned {
     SLIST_ENTRY(owned) link;
@@ -94,10 +101,13 @@ int plan_check(const struct anvil_plan *plan);
 int plan_error(const struct anvil_plan *plan);
 
 /*
- * Locked. Ends the plan with this thread's last error, and returns its first. Launches that have
- * not landed are stopped on all lanes, and only then are the streams that wait for them let go.
+ * Locked. Ends the plan with this thread's last error, unless it has one. Launches that have not
+ * landed are stopped on all lanes, and only then are the streams that wait for them let go.
  */
-int plan_end(struct anvil_plan *plan, int rc);
+void plan_end(struct anvil_plan *plan, int rc);
+
+/* The same, but it takes the lock, and returns `rc`. */
+int plan_abandon(struct anvil_plan *plan, int rc);
 
 /* Locked. While a plan has late users, all stream work on its channels is submitted late. */
 void plan_add_late_user(struct anvil_plan *plan);
@@ -143,7 +153,7 @@ int plan_check_channels(struct anvil_plan *plan, const void *owner);
 
 /*
  * Locked. Puts the next launch into all rings or none; behind a gate, it parks the channels for
- * `owner`. -EAGAIN: a ring is full.
+ * `owner`. -EAGAIN, with no sentence: a ring is full.
  */
 int plan_submit(struct anvil_plan *plan, const void *owner, struct gate gate);
 

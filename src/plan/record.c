@@ -24,12 +24,8 @@ static int stick(struct anvil_plan *plan, int rc, const char *call)
     if (!rc)
         return 0;
     rc = fail(-rc, "%s: %s", call, anvil_last_error());
-    if (plan->finished)
-        return rc; /* launches may be under way, and are not at fault */
-    pthread_mutex_lock(&plan->mutex);
-    plan_end(plan, rc);
-    pthread_mutex_unlock(&plan->mutex);
-    return rc;
+    /* Once it is finished, launches may be under way, and they are not at fault. */
+    return plan->finished ? rc : plan_abandon(plan, rc);
 }
 
 /* `step` is not evaluated for a plan that is NULL or has failed. */
@@ -46,6 +42,7 @@ static int add_lane(struct anvil_plan *plan, struct anvil_channel *channel, stru
     if (!lane)
         return fail_no_memory("a plan");
     lane->channel = channel;
+    lane->end_cursor = 0;
     script_init(&lane->script, channel);
     lane->script.length = LANE_PREFIX_DWORDS;
 

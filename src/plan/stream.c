@@ -9,6 +9,7 @@
  * packets must not land behind a gate that opens only after it. It also serves when a ring is full.
  */
 #include "plan/device.h"
+#include "plan/kernel.h"
 #include "plan/plan.h"
 #include "sdma/runtime.h"
 
@@ -52,15 +53,6 @@ struct order {
 static int hip_failed(hipError_t error, const char *doing)
 {
     return error ? runtime_fail(error, doing) : 0;
-}
-
-/* A stream that goes on without its launch must not find the launch running beside it later. */
-static int abandon(struct anvil_plan *plan, int rc)
-{
-    pthread_mutex_lock(&plan->mutex);
-    plan_end(plan, rc);
-    pthread_mutex_unlock(&plan->mutex);
-    return rc;
 }
 
 /* Locked. Hands the launch just submitted to the watchdog. */
@@ -129,7 +121,7 @@ static int start_gated(const struct order *order)
     }
     /* HIP puts a system-scope release ahead of the write. */
     rc = hip_failed(hipStreamWriteValue64(order->stream, word, open_value, 0), "write to a gate");
-    return rc ? abandon(plan, rc) : 0;
+    return rc ? plan_abandon(plan, rc) : 0;
 }
 
 static int join_gated(const struct order *order, uint64_t launch)
@@ -248,9 +240,10 @@ static int check_late(const struct order *order)
 static int start_late(const struct order *order)
 {
     struct anvil_plan *plan = order->plan;
-    int rc = device_load_kernel(plan->registry, order->device);
+    hipFunction_t *kernel = &order->device->wait_kernel;
+    int rc;
 
-    if (rc)
+    if (!*kernel && (rc = load_wait_kernel(plan->context, order->device_number, kernel)))
         return rc;
     pthread_mutex_lock(&plan->mutex);
     if (!(rc = check_late(order))) {
@@ -286,7 +279,7 @@ static int enqueue_late_wait(void *argument)
     const struct order *order = argument;
     struct anvil_plan *plan = order->plan;
     void *arguments[] = {&plan->cell->words};
-    hipError_t error = hipModuleLaunchKernel(order->device->await_plan, 1, 1, 1, 1, 1, 1, 0,
+    hipError_t error = hipModuleLaunchKernel(order->device->wait_kernel, 1, 1, 1, 1, 1, 1, 0,
                                              order->stream, arguments, NULL);
 
     /* The host function is for its acquire, as capture drops an event. */
@@ -332,8 +325,9 @@ static int join(struct order *order)
         return fail(EINVAL, "the plan was not last started on this stream, or only one of the "
                             "start and the join is captured");
 
+    /* A stream that goes on without waiting must not have the launch running beside it. */
     int rc = last.launch ? join_gated(order, last.launch) : join_late(order);
-    return rc ? abandon(plan, rc) : 0;
+    return rc ? plan_abandon(plan, rc) : 0;
 }
 
 static const void *owner_of(const struct order *order)

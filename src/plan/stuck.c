@@ -14,13 +14,9 @@ static bool lies_in(const void *word, const void *words, size_t count)
     return (uintptr_t)word - (uintptr_t)words < count * sizeof(uint64_t);
 }
 
-static enum lane_state state_of(const struct anvil_plan *plan, const struct lane *lane)
+static enum lane_state state_at(const struct anvil_plan *plan, const uint32_t *packet)
 {
-    uint32_t packet[ANVIL_WINDOW_DWORDS];
-
-    if (!channel_head(lane->channel, packet))
-        return LANE_DONE;
-    if (packet[0] != ANVIL_HEADER_POLL_EQ && packet[0] != ANVIL_HEADER_POLL_GE)
+    if (!packet_is_wait(packet))
         return LANE_STALLED;
 
     /* Only launches poll for equality, and only in cells. */
@@ -31,6 +27,17 @@ static enum lane_state state_of(const struct anvil_plan *plan, const struct lane
     if ((uint32_t)*word == packet[3])
         return LANE_STALLED;
     return lies_in(word, plan->cell->words, CELL_WORDS) ? LANE_DONE : LANE_WAITING;
+}
+
+static enum lane_state state_of(const struct anvil_plan *plan, const struct lane *lane)
+{
+    struct head head = channel_head(lane->channel);
+
+    if (!head.pending_bytes || lane_progress(lane) == lane->end_cursor)
+        return LANE_DONE;
+
+    enum lane_state state = head.follows_poll ? state_at(plan, head.poll) : LANE_STALLED;
+    return state == LANE_STALLED ? state_at(plan, head.packet) : state;
 }
 
 static const char *pci_of(const struct gpu *gpu)

@@ -28,7 +28,7 @@ static uint64_t progress_of(const struct anvil_plan *plan)
     uint64_t sum = 0;
 
     for (size_t i = 0; i < plan->lane_count; i++)
-        sum += *plan->lanes[i]->channel->queue.read_cursor;
+        sum += lane_progress(plan->lanes[i]);
     return sum;
 }
 

@@ -1,6 +1,8 @@
 /* Streams that are misused, or whose work can never land. */
 #include "fixture.h"
 
+#include <stdlib.h>
+
 #define BYTES (4 * KiB)
 
 TestSuite(stream_errors, .fini = close_streams, .timeout = 120);
@@ -108,23 +110,29 @@ Test(stream_errors, a_peer_that_never_comes_ends_a_graph_in_an_error)
     lose_a_peer(true);
 }
 
-Test(stream_errors, opposite_orders_that_cannot_be_met_end_in_an_error)
+/* Each rank's second stream is stuck behind its first, which waits for the other's second. */
+Test(stream_errors, opposite_orders_on_one_hardware_queue_end_in_an_error_that_says_so)
 {
     struct rank exchanges[2][2];
+    hipStream_t streams[2][2]; /* by turn, then by rank */
 
+    setenv("GPU_MAX_HW_QUEUES", "1", 1);
     open_impatient_node();
-    open_ranks(exchanges[0], BYTES);
-    open_ranks(exchanges[1], BYTES);
-    hipStream_t streams[] = {new_stream(0), new_stream(1)};
-    uint64_t *flags[] = {hold_stream(streams[0]), hold_stream(streams[1])};
+    for (int i = 0; i < 2; i++) {
+        open_ranks(exchanges[i], BYTES);
+        for (int rank = 0; rank < 2; rank++)
+            streams[i][rank] = new_stream(rank);
+    }
+    uint64_t *flags[] = {hold_stream(streams[0][0]), hold_stream(streams[0][1])};
 
     for (int turn = 0; turn < 2; turn++)
         for (int rank = 0; rank < 2; rank++)
-            assert_ok(anvil_stream_launch(exchanges[turn ^ rank][rank].plan, streams[rank]));
+            assert_ok(anvil_stream_launch(exchanges[turn ^ rank][rank].plan, streams[turn][rank]));
     for (int rank = 0; rank < 2; rank++)
         set_flag(flags[rank], 1);
     for (int rank = 0; rank < 2; rank++)
-        assert_error(anvil_stream_synchronize(context, streams[rank]), ETIMEDOUT, "same order");
+        assert_error(anvil_stream_synchronize(context, streams[1][rank]), ETIMEDOUT,
+                     "GPU_MAX_HW_QUEUES");
     close_with_work_lost();
 }
 
