@@ -1,0 +1,26 @@
+# Each example checks its own result, and so is a test too.
+function(anvil_add_example name)
+  add_executable(example-${name} ${ARGN})
+  set_target_properties(example-${name} PROPERTIES OUTPUT_NAME ${name}
+                        RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/examples)
+  target_link_libraries(example-${name} PRIVATE anvil rocm::hip Threads::Threads)
+endfunction()
+
+foreach(name kv_cache overlap)
+  anvil_add_example(${name} ${name}.c)
+  anvil_add_command_test(example-${name} COMMAND $<TARGET_FILE:example-${name}>)
+endforeach()
+
+find_package(MPI COMPONENTS C QUIET)
+foreach(name allgather alltoall)
+  anvil_add_example(${name} ${name}.c ranks_fork.c)
+  anvil_add_command_test(example-${name} SLOW COMMAND $<TARGET_FILE:example-${name}>)
+  if(MPI_C_FOUND)
+    anvil_add_example(${name}-mpi ${name}.c ranks_mpi.c)
+    target_link_libraries(example-${name}-mpi PRIVATE MPI::MPI_C)
+    anvil_add_command_test(example-${name}-mpi SLOW COMMAND
+                           env OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+                           ${MPIEXEC_EXECUTABLE}
+                           ${MPIEXEC_NUMPROC_FLAG} 2 $<TARGET_FILE:example-${name}-mpi>)
+  endif()
+endforeach()

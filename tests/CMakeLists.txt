@@ -1,5 +1,4 @@
 pkg_check_modules(CRITERION REQUIRED IMPORTED_TARGET criterion)
-include(AnvilTest)
 
 add_subdirectory(support)
 add_subdirectory(topology)
