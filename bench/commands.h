@@ -12,6 +12,8 @@ int calibrate_main(int argc, char **argv);
 int submit_main(int argc, char **argv);
 int list_main(int argc, char **argv);
 int threads_main(int argc, char **argv);
+int allgather_main(int argc, char **argv);
+int alltoall_main(int argc, char **argv);
 int ops_main(int argc, char **argv);
 int check_main(int argc, char **argv);
 

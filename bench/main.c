@@ -21,6 +21,8 @@ static const struct command {
     {"submit", submit_main, "Host cost of one copy"},
     {"list", list_main, "Host cost and packets of lists of ranges"},
     {"threads", threads_main, "The rate of threads that share a channel"},
+    {"allgather", allgather_main, "All-gather as plans: host cost and bandwidth"},
+    {"alltoall", alltoall_main, "All-to-all, likewise"},
     {"ops", ops_main, "Host cost of every operation"},
     {"check", check_main, "Test this machine, and write a report for a bug"},
 };

@@ -123,6 +123,16 @@ test_counts() {
            then .packets <= 4 and .doorbells == 1 else .packets == 5120 end))'
 }
 
+test_collectives() {
+    two_gpus
+    run 0 alltoall --size 4099 --samples 1 --json
+    all_verified 4
+    run 0 allgather --size 4K --samples 1 --json
+    all_verified 4
+    holds '(.simulated | not) or (.results[0] | .call == "anvil_plan_launch" and .packets == 14
+           and .doorbells == 2 and .system_calls == 0 and .allocations == 0)'
+}
+
 test_ops() {
     two_gpus
     run 0 ops --samples 1 --json

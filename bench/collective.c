@@ -1,0 +1,338 @@
+/* All-gather and all-to-all, with a plan for each rank as if each were a process. */
+#include "commands.h"
+
+#include "frame/clock.h"
+#include "frame/cost.h"
+#include "frame/must.h"
+#include "frame/node.h"
+#include "frame/pattern.h"
+#include "frame/progress.h"
+
+#include <anvil/hip.h>
+#include <anvil/sim.h>
+
+#include <stdlib.h>
+
+enum {
+    DEFAULT_ROUNDS = 21,
+    TIMED_TRANSFERS = 3,
+};
+
+struct rank {
+    struct node_gpu gpu;
+    char *outbox, *inbox;
+    uint64_t *credits;
+    struct anvil_plan *plan;
+    anvil_ticket_t ticket;
+    hipGraphExec_t graph;
+    hipStream_t streams[MAX_GPUS]; /* HIP's copies take one for each peer; anvil takes the first */
+};
+
+struct collective {
+    bool all_to_all; /* else every peer gets the same block */
+    size_t block_bytes;
+    unsigned rounds;
+    struct node node;
+    struct rank ranks[MAX_GPUS];
+    unsigned next; /* the rank to launch */
+};
+
+static unsigned block_for(const struct collective *job, unsigned peer)
+{
+    return job->all_to_all ? peer : 0;
+}
+
+static struct anvil_range copy_between(const struct collective *job, unsigned from, unsigned to)
+{
+    return (struct anvil_range){job->ranks[to].inbox + from * job->block_bytes,
+                                job->ranks[from].outbox + block_for(job, to) * job->block_bytes,
+                                job->block_bytes};
+}
+
+static uint64_t seed_between(const struct collective *job, unsigned from, unsigned to)
+{
+    return from * MAX_GPUS + block_for(job, to);
+}
+
+static void open_rank(struct collective *job, unsigned index)
+{
+    const unsigned count = job->node.count, blocks = block_for(job, count - 1) + 1;
+    struct rank *rank = &job->ranks[index];
+
+    rank->gpu = job->node.gpus[index];
+    rank->outbox = gpu_alloc(rank->gpu.device, blocks * job->block_bytes);
+    rank->inbox = gpu_alloc(rank->gpu.device, count * job->block_bytes);
+    for (unsigned peer = 0; peer < count; peer++)
+        must_hip(hipStreamCreateWithFlags(&rank->streams[peer], hipStreamNonBlocking));
+    for (unsigned block = 0; block < blocks; block++)
+        gpu_fill(rank->gpu.device, rank->outbox + block * job->block_bytes, job->block_bytes,
+                 seed_between(job, index, block));
+    must(anvil_plan_create(job->node.context, &rank->plan));
+    must(anvil_plan_credits(rank->plan, rank->gpu.id, count, &rank->credits));
+}
+
+static void record_rank(struct collective *job, unsigned index)
+{
+    const struct rank *rank = &job->ranks[index];
+
+    for (unsigned to = 0; to < job->node.count; to++) {
+        const struct rank *peer = &job->ranks[to];
+        struct anvil_range copy = copy_between(job, index, to);
+        struct anvil_channel *channel;
+
+        must(anvil_plan_connect(rank->plan, rank->gpu.id, peer->gpu.id, NULL, &channel));
+        anvil_plan_meet(rank->plan, channel, &peer->credits[index], &rank->credits[to]);
+        anvil_plan_copy(rank->plan, channel, copy.dst, copy.src, copy.bytes);
+        anvil_plan_meet(rank->plan, channel, &peer->credits[index], &rank->credits[to]);
+    }
+    must(anvil_plan_finish(rank->plan));
+}
+
+static void close_rank(const struct collective *job, const struct rank *rank)
+{
+    must_hip(hipGraphExecDestroy(rank->graph));
+    must(anvil_plan_destroy(rank->plan));
+    for (unsigned peer = 0; peer < job->node.count; peer++)
+        must_hip(hipStreamDestroy(rank->streams[peer]));
+    gpu_free(rank->inbox);
+    gpu_free(rank->outbox);
+}
+
+static void capture_ranks(struct collective *job)
+{
+    for (struct rank *rank = job->ranks; rank < job->ranks + job->node.count; rank++) {
+        hipGraph_t graph;
+
+        must_hip(hipSetDevice(rank->gpu.device));
+        must_hip(hipStreamBeginCapture(rank->streams[0], hipStreamCaptureModeGlobal));
+        must(anvil_stream_launch(rank->plan, rank->streams[0]));
+        must_hip(hipStreamEndCapture(rank->streams[0], &graph));
+        must_hip(hipGraphInstantiate(&rank->graph, graph, NULL, NULL, 0));
+        must_hip(hipGraphDestroy(graph));
+    }
+}
+
+static void launch_from_host(void *state)
+{
+    struct collective *job = state;
+    struct rank *rank = &job->ranks[job->next++];
+
+    must(anvil_plan_launch(rank->plan, &rank->ticket));
+}
+
+static void launch_on_stream(void *state)
+{
+    struct collective *job = state;
+    const struct rank *rank = &job->ranks[job->next++];
+
+    must(anvil_stream_launch(rank->plan, rank->streams[0]));
+}
+
+static void launch_graph(void *state)
+{
+    struct collective *job = state;
+    const struct rank *rank = &job->ranks[job->next++];
+
+    must_hip(hipGraphLaunch(rank->graph, rank->streams[0]));
+}
+
+static void copy_through_hip(void *state)
+{
+    struct collective *job = state;
+    const unsigned from = job->next++;
+    const struct rank *rank = &job->ranks[from];
+
+    for (unsigned to = 0; to < job->node.count; to++) {
+        struct anvil_range copy = copy_between(job, from, to);
+
+        must_hip(hipMemcpyPeerAsync(copy.dst, job->ranks[to].gpu.device, copy.src, rank->gpu.device,
+                                    copy.bytes, rank->streams[to]));
+    }
+}
+
+static void await_plans(void *state)
+{
+    struct collective *job = state;
+
+    for (; job->next > 0; job->next--) {
+        const struct rank *rank = &job->ranks[job->next - 1];
+
+        must(anvil_plan_wait(rank->plan, rank->ticket, BENCH_TIMEOUT_NS));
+    }
+}
+
+static void await_streams(struct collective *job, unsigned streams)
+{
+    for (; job->next > 0; job->next--)
+        for (unsigned i = 0; i < streams; i++)
+            must(anvil_stream_synchronize(job->node.context, job->ranks[job->next - 1].streams[i]));
+}
+
+static void await_first_streams(void *job)
+{
+    await_streams(job, 1);
+}
+
+static void await_all_streams(void *state)
+{
+    struct collective *job = state;
+
+    await_streams(job, job->node.count);
+}
+
+/* The first is what the others are compared with. Graphs come last: they change the stream's. */
+static const struct way {
+    const char *name;
+    void (*launch)(void *job); /* the next rank's part */
+    void (*await)(void *job);
+    void (*prepare)(struct collective *job);
+} ways[] = {
+    {"anvil_plan_launch", .launch = launch_from_host, .await = await_plans},
+    {"anvil_stream_launch", .launch = launch_on_stream, .await = await_first_streams},
+    {"hipMemcpyPeerAsync", .launch = copy_through_hip, .await = await_all_streams},
+    {"a plan in a graph", launch_graph, await_first_streams, capture_ranks},
+};
+
+enum {
+    WAY_COUNT = sizeof ways / sizeof *ways
+};
+
+static double time_transfer(struct collective *job, const struct way *way)
+{
+    double samples[TIMED_TRANSFERS];
+
+    for (unsigned i = 0; i < TIMED_TRANSFERS; i++) {
+        struct stopwatch stopwatch = stopwatch_start();
+
+        while (job->next < job->node.count)
+            way->launch(job);
+        stopwatch_submitted(&stopwatch);
+        way->await(job);
+        samples[i] = stopwatch_ns(&stopwatch);
+    }
+    return percentile(samples, TIMED_TRANSFERS, 50);
+}
+
+/* Spoils every block of every inbox, or returns whether each is right. */
+static bool visit_inboxes(const struct collective *job, bool verify)
+{
+    bool right = true;
+
+    for (unsigned to = 0; to < job->node.count; to++) {
+        for (unsigned from = 0; from < job->node.count; from++) {
+            const int device = job->ranks[to].gpu.device;
+            void *block = copy_between(job, from, to).dst;
+
+            if (verify)
+                right &= gpu_verify(device, block, job->block_bytes, seed_between(job, from, to));
+            else
+                gpu_spoil(device, block, job->block_bytes, seed_between(job, from, to));
+        }
+    }
+    return right;
+}
+
+/* Returns what a rank's launch costs the host. */
+static double measure_way(struct report *report, struct collective *job, const struct way *way,
+                          double anvil_ns)
+{
+    const unsigned count = job->node.count;
+    const struct host_job host = {job, way->launch, way->await, .calls = count};
+
+    progress_step("%s", way->name);
+    if (way->prepare)
+        way->prepare(job);
+    struct host_cost cost = measure_host_cost(&host, job->rounds);
+    visit_inboxes(job, false);
+    double ns = time_transfer(job, way);
+
+    json_t *row = report_row(report, "{ss si sI sf sf sb}", "call", way->name, "ranks", (int)count,
+                             "bytes", (json_int_t)job->block_bytes, "us", ns / 1000, "gb_per_s",
+                             gb_per_s((double)job->block_bytes * (count - 1), ns), "verified",
+                             visit_inboxes(job, true));
+    report_host_cost(row, &cost);
+    report_versus_anvil(row, cost.ns, way == ways ? cost.ns : anvil_ns);
+    return cost.ns;
+}
+
+static error_t parse_option(int key, char *text, struct argp_state *state)
+{
+    struct collective *job = state->input;
+
+    if (key == 's')
+        job->block_bytes = parse_size(state, text);
+    else if (key == 'n')
+        job->rounds = parse_count(state, text, 1, MAX_SAMPLES);
+    else
+        return ARGP_ERR_UNKNOWN;
+    return 0;
+}
+
+static int collective_main(int argc, char **argv, bool all_to_all)
+{
+    static const struct argp_option own[] = {
+        {"size", 's', "BYTES", 0, "What each rank sends to each (256K simulated, else 16M)", 0},
+        {"samples", 'n', "N", 0, "Timed rounds of launches (21)", 0},
+        {0},
+    };
+    static const struct argp argp = {
+        own,
+        parse_option,
+        .doc = "Measure what one rank's launch of the collective costs the host, and how long the "
+               "whole takes. Each GPU is a rank; one thread launches them all.",
+    };
+    static const struct column columns[] = {
+        {.key = "call", .heading = "call"},
+        {.key = "ranks"},
+        {.key = "bytes"},
+        COLUMNS_HOST_COST,
+        COLUMN_VERSUS_ANVIL,
+        {"us", "us", .decimals = 1, .modelled = true},
+        COLUMN_GB_PER_S,
+        COLUMN_VERIFIED,
+        {0},
+    };
+    struct collective *job = must_alloc(1, sizeof *job);
+    struct common_options common;
+
+    job->all_to_all = all_to_all;
+    job->block_bytes = anvil_sim_present() ? 256 << 10 : 16 << 20;
+    job->rounds = DEFAULT_ROUNDS;
+    parse_command(&argp, argc, argv, job, &common);
+    node_open(&job->node, &common, 2);
+
+    const unsigned count = job->node.count;
+    for (unsigned i = 0; i < count; i++)
+        open_rank(job, i);
+    for (unsigned i = 0; i < count; i++)
+        record_rank(job, i);
+
+    struct report report = report_begin(
+        common.format, columns, "%s of %u ranks, %s from each to each",
+        all_to_all ? "All-to-all" : "All-gather", count, size_text(job->block_bytes).text);
+    progress_begin(WAY_COUNT);
+    double anvil_ns = measure_way(&report, job, ways, 0);
+    for (unsigned i = 1; i < WAY_COUNT; i++)
+        measure_way(&report, job, &ways[i], anvil_ns);
+    report_note(&report, "Host costs are one rank's. GB/s is bus bandwidth: what one rank receives "
+                         "from the others, over the time of the whole.");
+    report_note(&report, "The plans also wait until each peer is ready and its data has landed; "
+                         "HIP's row is the bare copies, on a stream for each peer.");
+    note_host_cost(&report);
+
+    for (unsigned i = 0; i < count; i++)
+        close_rank(job, &job->ranks[i]);
+    node_close(&job->node);
+    free(job);
+    return report_end(&report);
+}
+
+int allgather_main(int argc, char **argv)
+{
+    return collective_main(argc, argv, false);
+}
+
+int alltoall_main(int argc, char **argv)
+{
+    return collective_main(argc, argv, true);
+}
