@@ -1,8 +1,9 @@
-/* JSON, with a line for each GPU, NUMA node, NIC and warning. Only one is in memory at a time. */
+/* JSON, with a line for each GPU, peer, NUMA node, NIC and warning, written as it is made. */
 #include "report.h"
 
 #include <jansson.h>
 #include <stdlib.h>
+#include <string.h>
 
 static json_t *must(json_t *value)
 {
@@ -60,35 +61,30 @@ static json_t *nic_names(const struct report *report, const unsigned *nics, unsi
     return names;
 }
 
-static json_t *peer_value(const struct report *report, unsigned from, unsigned to)
+static json_t *peer_value(const struct anvil_gpu_info *peer, const struct anvil_link_info *link)
 {
     static const char *const types[] = {
         [ANVIL_LINK_UNKNOWN] = "unknown", [ANVIL_LINK_PCIE] = "pcie", [ANVIL_LINK_XGMI] = "xgmi"};
-    struct anvil_link_info link = link_between(report, from, to);
     json_t *engines = json_array();
 
-    for (unsigned i = 0; i < link.engine_count; i++)
-        append(engines, json_integer(link.engines[i]));
-    return json_pack("{ss ss so so so ss}", "pci", anvil_topology_gpu(report->topology, to)->pci,
-                     "link", types[link.type], "hops",
-                     link.type == ANVIL_LINK_XGMI ? json_integer(link.hops) : json_null(),
-                     "engines", engines, "kernel_engine", known_integer(link.kernel_engine),
-                     "reason", link.reason);
+    for (unsigned i = 0; i < link->engine_count; i++)
+        append(engines, json_integer(link->engines[i]));
+    return json_pack("{ss ss so so so ss}", "pci", peer->pci, "link", types[link->type], "hops",
+                     link->type == ANVIL_LINK_XGMI ? json_integer(link->hops) : json_null(),
+                     "engines", engines, "kernel_engine", known_integer(link->kernel_engine),
+                     "reason", link->reason);
 }
 
+/* All but its peers. */
 static json_t *gpu_value(const struct report *report, unsigned index)
 {
     const struct anvil_gpu_info *gpu = anvil_topology_gpu(report->topology, index);
-    json_t *peers = json_array();
 
-    for (unsigned to = 0; to < report->gpu_count; to++)
-        if (to != index)
-            append(peers, peer_value(report, index, to));
-    return json_pack("{ss so so so so ss so so}", "pci", gpu->pci, "numa", known_integer(gpu->numa),
+    return json_pack("{ss so so so so ss so}", "pci", gpu->pci, "numa", known_integer(gpu->numa),
                      "id", gpu->id ? json_integer(gpu->id) : json_null(), "arch",
                      known_text(gpu->arch), "oam_id", known_integer(gpu->oam_id), "device",
                      anvil_topology_gpu(report->topology, gpu->device)->pci, "nics",
-                     nic_names(report, gpu->rails, gpu->rail_count), "peers", peers);
+                     nic_names(report, gpu->rails, gpu->rail_count));
 }
 
 static json_t *numa_value(const struct report *report, int numa)
@@ -128,16 +124,75 @@ static json_t *warning_value(const struct anvil_warning *warning)
     return json_pack("{ss so}", "kind", kinds[warning->kind], "text", text_value(warning->text));
 }
 
-static void print_item(bool first, json_t *item)
+/* Takes the value. Free the text. */
+static char *encode(json_t *value, size_t flags)
 {
-    char *text = json_dumps(must(item), JSON_REAL_PRECISION(9));
+    char *text = json_dumps(must(value), flags | JSON_REAL_PRECISION(9));
+
     if (!text)
         die("out of memory");
+    json_decref(value);
+    return text;
+}
 
-    fputs(first ? "\n    " : ",\n    ", stdout);
-    fputs(text, stdout);
+static void print_item(bool first, json_t *item)
+{
+    char *text = encode(item, 0);
+
+    printf("%s\n    %s", first ? "" : ",", text);
     free(text);
-    json_decref(item);
+}
+
+/* Most GPUs see a peer as the one before them did, so its last text is kept. */
+struct peer_text {
+    struct anvil_link_info link;
+    char *text;
+};
+
+static bool same_link(const struct anvil_link_info *a, const struct anvil_link_info *b)
+{
+    return a->type == b->type && a->hops == b->hops && a->kernel_engine == b->kernel_engine &&
+           a->reason == b->reason && a->engine_count == b->engine_count &&
+           memcmp(a->engines, b->engines, a->engine_count) == 0;
+}
+
+static void print_peers(const struct report *report, unsigned from, struct peer_text *peers)
+{
+    const char *separator = "\n      ";
+
+    for (unsigned to = 0; to < report->gpu_count; to++) {
+        if (to == from)
+            continue;
+
+        struct anvil_link_info link = link_between(report, from, to);
+        if (!peers[to].text || !same_link(&peers[to].link, &link)) {
+            free(peers[to].text);
+            peers[to].link = link;
+            peers[to].text = encode(peer_value(anvil_topology_gpu(report->topology, to), &link), 0);
+        }
+        fputs(separator, stdout);
+        fputs(peers[to].text, stdout);
+        separator = ",\n      ";
+    }
+}
+
+static void print_gpus(const struct report *report)
+{
+    struct peer_text *peers = calloc(report->gpu_count + 1, sizeof *peers);
+    if (!peers)
+        die("out of memory");
+
+    for (unsigned i = 0; i < report->gpu_count; i++) {
+        char *members = encode(gpu_value(report, i), JSON_EMBED);
+
+        printf("%s\n    {%s, \"peers\": [", i ? "," : "", members);
+        print_peers(report, i, peers);
+        fputs("]}", stdout);
+        free(members);
+    }
+    for (unsigned i = 0; i < report->gpu_count; i++)
+        free(peers[i].text);
+    free(peers);
 }
 
 void print_json(const struct report *report)
@@ -146,8 +201,7 @@ void print_json(const struct report *report)
     const struct anvil_warning *warnings = anvil_topology_warnings(report->topology);
 
     fputs("{\n  \"gpus\": [", stdout);
-    for (unsigned i = 0; i < report->gpu_count; i++)
-        print_item(i == 0, gpu_value(report, i));
+    print_gpus(report);
     fputs("\n  ],\n  \"numa_nodes\": [", stdout);
     for_each_child(node, root)
         if (node->kind == ANVIL_PLACE_NUMA_NODE)

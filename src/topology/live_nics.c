@@ -187,6 +187,8 @@ static int read_verbs_port(const struct reader *reader, struct ibv_context *cont
     find_roce_netdev(reader, context, number, netdev);
     if (is_on_pci(place))
         find_netdev_on(reader, place, netdev);
+    else /* Soft-RoCE is where its netdev is */
+        place = find_place(reader->topology, driver_of(reader, netdev).bus_info);
 
     int rc = add_nic(reader->topology, place, ANVIL_NIC_RDMA, ibv_get_device_name(context->device),
                      netdev, &nic);

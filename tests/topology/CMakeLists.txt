@@ -6,9 +6,10 @@ target_compile_definitions(anvil_topology_test_support PUBLIC
                            PUBLIC_TOPOLOGIES="${PROJECT_SOURCE_DIR}/../shared/topologies")
 
 anvil_add_test(topology NO_GPU
-               SOURCES engines.c files.c fuzz.c machines.c memory.c mutations.c rails.c
+               SOURCES engines.c files.c fuzz.c hidden.c machines.c memory.c mutations.c rails.c
                LIBRARIES anvil_topology anvil_base anvil_topology_test_support)
-target_link_options(test-topology PRIVATE LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc)
+target_link_options(test-topology PRIVATE
+                    LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=open,--wrap=opendir)
 
 anvil_add_test(topology-live SOURCES live.c LIBRARIES anvil anvil_topology_test_support)
 

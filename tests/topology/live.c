@@ -129,6 +129,21 @@ Test(live, veths_in_a_namespace_are_rails_for_all_memory)
     assert_text(rail_order(load(NULL, OPTIONS(.exclude = "*[0-9],a,b"))), "lo");
 }
 
+Test(live, a_capture_keeps_names_as_text_but_no_address)
+{
+    enter_network("link add name enx0200deadbeef type veth peer name <a&b>\n"
+                  "address add 192.0.2.1/25 dev <a&b>\n"
+                  "address add 192.0.2.129/25 dev enx0200deadbeef\n"
+                  "link set dev enx0200deadbeef up\nlink set dev <a&b> up\n");
+    cr_assert_eq(anvil_topology_capture(scratch_path("capture")), 0, "%s", anvil_last_error());
+
+    const struct anvil_topology *topology =
+        load(scratch_path("capture"), OPTIONS(.include = "<a&b>,enx*"));
+    const char *rails = rail_order(topology);
+    cr_assert(strstr(rails, "<a&b> enx") == rails && !strstr(rails, "dead"), "%s", rails);
+    cr_assert_eq(anvil_topology_nic(topology, 0)->address_count, 0);
+}
+
 Test(live, a_buffer_is_on_a_node_that_exists_and_is_not_touched)
 {
     size_t page = (size_t)getpagesize();
