@@ -61,9 +61,12 @@ static double netdev_gbit(const struct reader *reader, const char *netdev)
 {
     struct ethtool_cmd settings = {.cmd = ETHTOOL_GSET};
 
-    if (!ask_ethtool(reader, netdev, &settings) || ethtool_cmd_speed(&settings) > MAX_MBIT)
+    if (!ask_ethtool(reader, netdev, &settings))
         return 0;
-    return ethtool_cmd_speed(&settings) / 1000.0;
+
+    /* ethtool_cmd_speed overflows an int on the value for "unknown". */
+    uint32_t mbit = (uint32_t)settings.speed_hi << 16 | settings.speed;
+    return mbit <= MAX_MBIT ? mbit / 1000.0 : 0;
 }
 
 static bool is_ip(const struct ifaddrs *entry)

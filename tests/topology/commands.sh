@@ -26,8 +26,8 @@ refused() {
 }
 
 test_output() {
-    "$topo" "$fixtures/rccl.xml" --json >"$work/json"
-    same "$(jq -c '.gpus[2] | [.pci, .numa, .nics, [.peers[] | [.pci, .link, .engines]]]' "$work/json")" \
+    same "$("$topo" "$fixtures/rccl.xml" --json |
+        jq -c '.gpus[2] | [.pci, .numa, .nics, [.peers[] | [.pci, .link, .engines]]]')" \
         '["0000:a3:00.0",2,["bnxt_re1"],[["0000:0b:00.0","xgmi",[]],["0000:0c:00.0","pcie",[]]]]'
     same "$("$topo" - --json --port-speed 100 --rail-bandwidth 200 <"$fixtures/rccl.xml" |
         jq -c .numa_nodes)" \
@@ -65,7 +65,8 @@ test_arguments() {
 }
 
 test_names() {
-    sed 's|"bond0"|"a\&quot;]; x [\\N\&amp;lt;\&#10;\&#155;é\\"|' "$fixtures/rccl.xml" >"$work/names.xml"
+    sed 's|"bond0"|"a\&quot;]; x [\\N\&amp;lt;\&#10;\&#155;é\\"|' "$fixtures/rccl.xml" \
+        >"$work/names.xml"
     same "$("$topo" "$work/names.xml" --json | jq -ac '.gpus[0].nics')" \
         '["a\"]; x [\\N&lt;\n\u009b\u00e9\\"]'
     "$topo" "$work/names.xml" | grep -qF 'NIC a"]; x [\N&lt;??é\  port'
@@ -74,8 +75,8 @@ test_names() {
         exit 77
     fi
     "$topo" "$work/names.xml" --dot | dot -Tjson >"$work/picture"
-    same "$(jq -r '.objects[] | select(.name == "nic0") | ._ldraw_[] | .text // empty' "$work/picture")" \
-        'a"]; x [\N&lt;??é\, 25 Gbit/s'
+    same "$(jq -r '.objects[] | select(.name == "nic0") | ._ldraw_[] | .text // empty' \
+        "$work/picture")" 'a"]; x [\N&lt;??é\, 25 Gbit/s'
     same "$(jq '[.objects[] | select(.shape)] | length' "$work/picture")" 9
 }
 
@@ -86,23 +87,28 @@ test_live_tree() {
         "$("$topo" "$fixtures/hwloc.xml" --json | jq -c '[.gpus[] | [.pci, .numa]]')"
 }
 
-answers() {
-    "$@" --json | jq -e 'del(.nics[].addresses) | select(.gpus[0].peers[0].link == "xgmi")'
+# gpus FILE COMMAND...: saves what the command says of the GPUs and their links.
+gpus() {
+    file=$work/$1
+    shift
+    "$@" --json >"$work/json"
+    jq -ec '.gpus | select(.[0].peers[0].link == "xgmi") | map(del(.nics))' "$work/json" >"$file"
 }
 
 test_capture() {
     for machine in mi300x mi300x-no-masks mi300x-old-driver mi210; do
         folder=$work/$machine
-        answers "$sim" --machine $machine -- "$topo" | jq -c '.gpus[] | del(.nics)' >"$work/live"
-        answers "$sim" --machine $machine -- "$topo" --capture "$folder" >"$work/captured"
-        answers "$topo" "$folder" | cmp - "$work/captured"
-        jq -c '.gpus[] | del(.nics)' "$work/captured" | cmp - "$work/live"
-        answers "$sim" --machine "$folder" -- "$topo" | jq -c '.gpus[] | del(.nics)' | cmp - "$work/live"
+        gpus live "$sim" --machine $machine -- "$topo"
+        "$sim" --machine $machine -- "$topo" --capture "$folder" >/dev/null
+        gpus captured "$topo" "$folder"
+        gpus replayed "$sim" --machine "$folder" -- "$topo"
+        cmp "$work/live" "$work/captured"
+        cmp "$work/live" "$work/replayed"
     done
     same "$(cat "$work"/mi300x/kfd/nodes/*/properties | grep -cE '^unique_id [1-9]$')" 8
     same "$(cat "$work"/mi210/kfd/nodes/*/properties | grep '^hive_id [^0]' | sort -u | wc -l)" 2
     if grep -rE '^(unique|hive)_id ...' "$work/mi300x"; then die "a serial number was saved"; fi
-    answers "$sim" --machine "$fixtures/capture-1" -- "$topo" >/dev/null
+    gpus replayed "$sim" --machine "$fixtures/capture-1" -- "$topo"
 }
 
 "test_$test"
