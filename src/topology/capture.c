@@ -28,7 +28,7 @@ struct capture {
     char path[PATH_MAX];
 };
 
-/* Creates the folders on the way, too. */
+/* Creates the folders on the way, too. *out stays NULL on failure. */
 static int create_file(struct capture *capture, const char *part, const char *name, FILE **out)
 {
     char *path = capture->path;
@@ -98,7 +98,7 @@ static int save_file(struct capture *capture, const char *part, const char *name
 {
     FILE *out = NULL;
     int rc = create_file(capture, part, name, &out);
-    if (rc)
+    if (!out)
         return rc;
 
     for (char *rest = capture->file.text; rest && *rest;)
@@ -194,8 +194,10 @@ static int write_all(struct capture *capture)
     free(capture->nodes.values);
     capture->nodes = (struct numbers){0};
     if (rc || (rc = copy_file(capture, LIVE_KFD_TREE, "kfd", "system_properties")) ||
-        (rc = copy_file(capture, LIVE_KFD_TREE, "kfd", "generation_id")) ||
-        (rc = create_file(capture, ".", CAPTURE_FILE, &out)))
+        (rc = copy_file(capture, LIVE_KFD_TREE, "kfd", "generation_id")))
+        return rc;
+    rc = create_file(capture, ".", CAPTURE_FILE, &out);
+    if (!out)
         return rc;
     write_capture_file(out, capture->topology);
     return close_file(capture, out);
