@@ -65,8 +65,8 @@ static inline struct anvil_window decode_window(const uint32_t *packet)
     unsigned element_log2 = packet[0] >> ANVIL_WINDOW_ELEMENT_SHIFT;
 
     return (struct anvil_window){
-        .src = decode_surface(packet + 1, element_log2),
         .dst = decode_surface(packet + 6, element_log2),
+        .src = decode_surface(packet + 1, element_log2),
         .width = ((uint64_t)(packet[11] & 0xffff) + 1) << element_log2,
         .height = (uint64_t)(packet[11] >> 16) + 1,
         .depth = (uint64_t)packet[12] + 1,
