@@ -1,21 +1,172 @@
 #include "sdma/kernel_fed.h"
 
-int kernel_feed_attach(struct anvil_channel *channel)
+#include "base/deadline.h"
+#include "sdma/driver.h"
+#include "sdma/runtime.h"
+
+#include <anvil/detail/device_channel.h>
+#include <anvil/device.h>
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+struct kernel_feed {
+    struct anvil_device_channel *shared; /* in the GPU's memory, which the CPU reaches by the BAR */
+    int device;
+    volatile uint32_t *hdp_flush;
+    atomic_bool handed_out;
+};
+
+/* A kernel cannot tell where a counter lies, so this is settled for the whole channel. */
+static int check_atomics(const struct anvil_channel *channel)
 {
-    return fail(ENOTSUP, "kernels cannot feed %s", channel->name);
+    if (channel->atomics_everywhere)
+        return 0;
+    if (!channel->link.atomics)
+        return fail(ENOTSUP,
+                    "%s crosses PCIe without atomics, so a kernel's signals would be lost: feed "
+                    "it from the host",
+                    channel->name);
+    context_log(channel->context, ANVIL_LOG_WARNING,
+                "%s cannot signal a counter in host memory: that link carries no atomics",
+                channel->name);
+    return 0;
 }
 
-int kernel_feed_drain(struct anvil_channel *channel)
+static struct anvil_device_queue queue_for_kernels(const struct anvil_channel *channel,
+                                                   struct anvil_device_channel *shared)
 {
-    return kernel_feed_attach(channel);
+    const struct queue *queue = &channel->queue;
+
+    return (struct anvil_device_queue){
+        .ring = queue->ring,
+        .ring_bytes = queue->ring_bytes,
+        .read_cursor = (uint64_t *)queue->read_cursor,
+        .write_cursor = (uint64_t *)queue->write_cursor,
+        .doorbell = (uint64_t *)queue->doorbell,
+        /* Kernels poll their own memory sooner, but a host thread's stores there need a flush. */
+        .landed = channel->hooks ? &queue->status->landed_for_kernels : &shared->landed,
+        .timeout_ns = channel->context->options.timeout_ns,
+    };
+}
+
+int kernel_feed_attach(struct anvil_channel *channel)
+{
+    struct kernel_feed *feed = calloc(1, sizeof *feed);
+    int rc;
+
+    if (!feed)
+        return fail_no_memory("a kernel-fed channel");
+    if ((rc = check_atomics(channel)) ||
+        (rc = driver_require_large_bar(channel->local, "a kernel-fed channel")) ||
+        (rc = runtime_hdp_register(channel->local, &feed->hdp_flush)) ||
+        (rc = runtime_device_of_gpu(channel->local, &feed->device)) ||
+        (rc = runtime_allocate_uncached(feed->device,
+                                        anvil_device_channel_bytes(channel->queue.ring_bytes),
+                                        (void **)&feed->shared))) {
+        free(feed);
+        return rc;
+    }
+    anvil_device_channel_init(feed->shared, queue_for_kernels(channel, feed->shared),
+                              channel->cursor);
+    flush_stores_into_vram(feed->hdp_flush);
+    channel->kernel_feed = feed;
+    return 0;
+}
+
+int anvil_device_channel_of(struct anvil_channel *channel, struct anvil_device_channel **device)
+{
+    int rc;
+
+    if (!device)
+        return fail_null("device");
+    *device = NULL;
+    if ((rc = channel_check(channel)))
+        return rc;
+    if (!channel->kernel_feed)
+        return fail(EINVAL, "%s is fed by the host: connect with kernel_fed set in the options",
+                    channel->name);
+    atomic_store(&channel->kernel_feed->handed_out, true);
+    *device = channel->kernel_feed->shared;
+    return 0;
 }
 
 int kernel_feed_failure(struct anvil_channel *channel)
 {
-    return kernel_feed_attach(channel);
+    uint64_t failure = __atomic_load_n(&channel->kernel_feed->shared->failure, __ATOMIC_RELAXED);
+
+    switch (failure % ANVIL_UNIT_BYTES) {
+    case ANVIL_CAUSE_NO_ROOM:
+        channel_timeout(channel, "room in the ring");
+        return fail(ETIMEDOUT, "a kernel %s", anvil_last_error());
+    case ANVIL_CAUSE_NO_TURN:
+        return fail(ETIMEDOUT,
+                    "a kernel timed out on %s, as the wave that holds the ring before byte %" PRIu64
+                    " never finished its call: look for a trap or a fault in the kernel",
+                    channel->name, failure - ANVIL_CAUSE_NO_TURN);
+    default:
+        return 0;
+    }
+}
+
+/* Kernels that outlast the deadline get -EIO from now on, and so leave the ring alone. */
+static int await_kernels(const struct anvil_channel *channel)
+{
+    const struct kernel_feed *feed = channel->kernel_feed;
+    int rc = runtime_await_idle(feed->device, channel->context->options.timeout_ns);
+
+    if (!rc)
+        return 0;
+    __atomic_store_n(&feed->shared->failure, ANVIL_CAUSE_CLOSED, __ATOMIC_RELAXED);
+    flush_stores_into_vram(feed->hdp_flush);
+    return fail(-rc, "kernels may still be using %s: %s", channel->name, anvil_last_error());
+}
+
+/* Rings for what kernels deferred, too. */
+static int submit_last_ticket(struct anvil_channel *channel, uint64_t cursor,
+                              anvil_ticket_t *ticket)
+{
+    const struct queue *queue = &channel->queue;
+    const uint64_t end = cursor + ANVIL_FENCE_DWORDS * sizeof *queue->ring;
+    struct deadline deadline = deadline_in(channel->context->options.timeout_ns);
+
+    while (anvil_ring_limit(queue->ring_bytes, atomic_load(queue->read_cursor)) < end) {
+        int rc = channel_pause(channel, &deadline, "room in the ring");
+        if (rc)
+            return rc;
+    }
+    *ticket = tally_add(&channel->last_ticket, 1);
+    anvil_encode_fence(anvil_ring_at(queue->ring, queue->ring_bytes, cursor),
+                       (uintptr_t)&queue->status->landed, (uint32_t)*ticket);
+    flush_stores_into_vram(queue->hdp_flush);
+    queue_ring(queue, end);
+    return 0;
+}
+
+int kernel_feed_drain(struct anvil_channel *channel)
+{
+    const struct kernel_feed *feed = channel->kernel_feed;
+    anvil_ticket_t ticket;
+    int rc;
+
+    if (!atomic_load(&feed->handed_out))
+        return 0;
+    if ((rc = await_kernels(channel)) || (rc = channel_health(channel)))
+        return rc;
+
+    uint64_t claims = __atomic_load_n(&feed->shared->claims, __ATOMIC_ACQUIRE);
+    if (anvil_claims_spans(claims))
+        return fail(EIO, "a kernel ended in the middle of a call on %s", channel->name);
+    if ((rc = submit_last_ticket(channel, anvil_claims_cursor(claims), &ticket)))
+        return rc;
+    return anvil_wait(channel, ticket, channel->context->options.timeout_ns);
 }
 
 int kernel_feed_detach(struct anvil_channel *channel)
 {
-    return kernel_feed_attach(channel);
+    struct kernel_feed *feed = channel->kernel_feed;
+    int rc = runtime_free(feed->device, feed->shared, channel->context->options.timeout_ns);
+
+    free(feed);
+    return rc;
 }

@@ -7,7 +7,7 @@
 /* Sets channel->kernel_feed, for a queue that is proved and idle. */
 int kernel_feed_attach(struct anvil_channel *channel);
 
-/* Waits, under the context's deadline, until all that kernels have submitted has landed. */
+/* Waits, under the context's deadline, until the kernels have ended and their work has landed. */
 int kernel_feed_drain(struct anvil_channel *channel);
 
 /* 0, or the error with which a kernel failed the channel, recorded with fail(). */

@@ -12,6 +12,7 @@ struct queue_status {
     _Atomic uint32_t landed;             /* the low half of the last ticket that has landed */
     alignas(64) _Atomic uint32_t unread; /* for fences that only order */
     _Atomic uint32_t probe;
+    alignas(64) uint64_t landed_for_kernels;
 };
 
 struct queue {

@@ -37,6 +37,7 @@ int runtime_import(int device, const unsigned char handle[IPC_HANDLE_BYTES], voi
 /* These wait for the device's streams. After -ETIMEDOUT they still finish when those do. */
 int runtime_free(int device, void *memory, uint64_t timeout_ns);
 int runtime_unimport(int device, void *allocation, uint64_t timeout_ns);
+int runtime_await_idle(int device, uint64_t timeout_ns);
 
 enum memory_kind {
     MEMORY_PAGEABLE, /* or anything else that ROCr does not know */

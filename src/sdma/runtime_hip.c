@@ -290,6 +290,12 @@ static int close_handle(void *allocation)
     return hipIpcCloseMemHandle(allocation);
 }
 
+static int synchronize(void *unused)
+{
+    (void)unused;
+    return hipDeviceSynchronize();
+}
+
 static int release(int device, int (*calls)(void *), void *memory, uint64_t timeout_ns)
 {
     return run_aside(device, calls, memory,
@@ -300,6 +306,11 @@ static int release(int device, int (*calls)(void *), void *memory, uint64_t time
 int runtime_free(int device, void *memory, uint64_t timeout_ns)
 {
     return release(device, device == NO_DEVICE ? free_on_host : free_on_device, memory, timeout_ns);
+}
+
+int runtime_await_idle(int device, uint64_t timeout_ns)
+{
+    return release(device, synchronize, NULL, timeout_ns);
 }
 
 int runtime_unimport(int device, void *allocation, uint64_t timeout_ns)

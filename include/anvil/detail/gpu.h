@@ -1,0 +1,82 @@
+/*
+ * The lane, atomic and fence primitives: all that differs between builds of anvil/device.h. Not
+ * part of the interface.
+ *
+ * AMD's are the product, and use compiler builtins alone. NVIDIA's and the host's exist to test
+ * the protocol; the host's are supplied by the lock-step harness in tests/device.
+ */
+#ifndef ANVIL_DETAIL_GPU_H
+#define ANVIL_DETAIL_GPU_H
+
+#include <anvil/detail/packet.h>
+
+#if defined(__HIP__) || defined(__CUDACC__)
+#define ANVIL_DEVICE    static inline __attribute__((device, always_inline))
+#define ANVIL_PRIMITIVE ANVIL_DEVICE
+#else
+#define ANVIL_DEVICE    ANVIL_INLINE
+#define ANVIL_PRIMITIVE extern
+#endif
+
+/* A set of lanes of one wave. All lanes of the set must make a call that takes it. */
+#ifdef __CUDACC__
+typedef uint32_t anvil_lanes_t;
+#else
+typedef uint64_t anvil_lanes_t;
+#endif
+
+ANVIL_PRIMITIVE unsigned anvil_gpu_lane(void);
+ANVIL_PRIMITIVE unsigned anvil_gpu_count(anvil_lanes_t lanes);
+ANVIL_PRIMITIVE anvil_lanes_t anvil_gpu_active_lanes(void);
+ANVIL_PRIMITIVE anvil_lanes_t anvil_gpu_ballot(anvil_lanes_t lanes, bool yes);
+
+/* The value that the lowest lane of `from` has. */
+ANVIL_PRIMITIVE uint64_t anvil_gpu_broadcast(anvil_lanes_t lanes, uint64_t value,
+                                             anvil_lanes_t from);
+
+/* From here on, a fence by any of the lanes covers the earlier stores of all. */
+ANVIL_PRIMITIVE void anvil_gpu_join(anvil_lanes_t lanes);
+
+/* Says that memory does not change while the kernel runs. */
+ANVIL_PRIMITIVE const void *anvil_gpu_constant(const void *memory);
+
+/* Relaxed atomics among the waves of one GPU. Those that return a word return its old value. */
+ANVIL_PRIMITIVE uint64_t anvil_gpu_load(const uint64_t *word);
+ANVIL_PRIMITIVE void anvil_gpu_store(uint64_t *word, uint64_t value);
+ANVIL_PRIMITIVE void anvil_gpu_add(uint64_t *word, uint64_t value);
+ANVIL_PRIMITIVE uint64_t anvil_gpu_fetch_add(uint64_t *word, uint64_t value);
+ANVIL_PRIMITIVE uint64_t anvil_gpu_swap(uint64_t *word, uint64_t value);
+ANVIL_PRIMITIVE uint64_t anvil_gpu_swap_if(uint64_t *word, uint64_t expected, uint64_t value);
+
+/* Relaxed accesses that pass every cache, for memory shared with an engine or the host. */
+ANVIL_PRIMITIVE uint64_t anvil_system_load(const uint64_t *word);
+ANVIL_PRIMITIVE void anvil_system_store(uint64_t *word, uint64_t value);
+ANVIL_PRIMITIVE void anvil_system_store_unit(uint32_t *unit, const uint32_t dwords[8]);
+ANVIL_PRIMITIVE void anvil_system_store_doorbell(uint64_t *doorbell, uint64_t value);
+
+/*
+ * Order the accesses above, as other waves see them or as an engine does. On AMD both only wait:
+ * a release fence would also write back the whole L2 cache, which these accesses do not need.
+ */
+ANVIL_PRIMITIVE void anvil_gpu_order(void);
+ANVIL_PRIMITIVE void anvil_system_order(void);
+
+/*
+ * For plain data, which engines read and write behind the shaders' caches. After a write-back,
+ * the two fences above order the caller's plain stores too.
+ */
+ANVIL_PRIMITIVE void anvil_system_write_back(void);
+ANVIL_PRIMITIVE void anvil_system_acquire(void);
+
+ANVIL_PRIMITIVE uint64_t anvil_gpu_now_ns(void);
+
+/* Gives way to other waves for roughly this long. Every loop that waits does so after its test. */
+ANVIL_PRIMITIVE void anvil_gpu_pause(unsigned ns);
+
+#if defined(__HIP__)
+#include <anvil/detail/gpu_amd.h>
+#elif defined(__CUDACC__)
+#include <anvil/detail/gpu_nvidia.h>
+#endif
+
+#endif

@@ -1,0 +1,136 @@
+/* The primitives of gpu.h for NVIDIA GPUs from Volta on, where tests run the protocol. */
+#ifndef ANVIL_DETAIL_GPU_NVIDIA_H
+#define ANVIL_DETAIL_GPU_NVIDIA_H
+
+ANVIL_DEVICE unsigned anvil_gpu_lane(void)
+{
+    unsigned lane;
+
+    asm("mov.u32 %0, %%laneid;" : "=r"(lane));
+    return lane;
+}
+
+ANVIL_DEVICE unsigned anvil_gpu_count(anvil_lanes_t lanes)
+{
+    return __popc(lanes);
+}
+
+ANVIL_DEVICE anvil_lanes_t anvil_gpu_active_lanes(void)
+{
+    return __activemask();
+}
+
+ANVIL_DEVICE anvil_lanes_t anvil_gpu_ballot(anvil_lanes_t lanes, bool yes)
+{
+    return __ballot_sync(lanes, yes);
+}
+
+ANVIL_DEVICE uint64_t anvil_gpu_broadcast(anvil_lanes_t lanes, uint64_t value, anvil_lanes_t from)
+{
+    return __shfl_sync(lanes, value, __ffs((int)from) - 1);
+}
+
+ANVIL_DEVICE void anvil_gpu_join(anvil_lanes_t lanes)
+{
+    __syncwarp(lanes);
+}
+
+ANVIL_DEVICE const void *anvil_gpu_constant(const void *memory)
+{
+    __builtin_assume(__isGlobal(memory));
+    return memory;
+}
+
+ANVIL_DEVICE uint64_t anvil_gpu_load(const uint64_t *word)
+{
+    uint64_t value;
+
+    asm volatile("ld.relaxed.gpu.global.u64 %0, [%1];" : "=l"(value) : "l"(word) : "memory");
+    return value;
+}
+
+ANVIL_DEVICE void anvil_gpu_store(uint64_t *word, uint64_t value)
+{
+    asm volatile("st.relaxed.gpu.global.u64 [%0], %1;" : : "l"(word), "l"(value) : "memory");
+}
+
+ANVIL_DEVICE uint64_t anvil_gpu_fetch_add(uint64_t *word, uint64_t value)
+{
+    asm volatile("atom.global.add.u64 %0, [%1], %0;" : "+l"(value) : "l"(word) : "memory");
+    return value;
+}
+
+ANVIL_DEVICE void anvil_gpu_add(uint64_t *word, uint64_t value)
+{
+    asm volatile("red.global.add.u64 [%0], %1;" : : "l"(word), "l"(value) : "memory");
+}
+
+ANVIL_DEVICE uint64_t anvil_gpu_swap(uint64_t *word, uint64_t value)
+{
+    asm volatile("atom.global.exch.b64 %0, [%1], %0;" : "+l"(value) : "l"(word) : "memory");
+    return value;
+}
+
+ANVIL_DEVICE uint64_t anvil_gpu_swap_if(uint64_t *word, uint64_t expected, uint64_t value)
+{
+    return atomicCAS((unsigned long long *)word, expected, value);
+}
+
+ANVIL_DEVICE uint64_t anvil_system_load(const uint64_t *word)
+{
+    uint64_t value;
+
+    asm volatile("ld.relaxed.sys.global.u64 %0, [%1];" : "=l"(value) : "l"(word) : "memory");
+    return value;
+}
+
+ANVIL_DEVICE void anvil_system_store(uint64_t *word, uint64_t value)
+{
+    asm volatile("st.relaxed.sys.global.u64 [%0], %1;" : : "l"(word), "l"(value) : "memory");
+}
+
+ANVIL_DEVICE void anvil_system_store_unit(uint32_t *unit, const uint32_t dwords[8])
+{
+    __stwb((uint4 *)unit, make_uint4(dwords[0], dwords[1], dwords[2], dwords[3]));
+    __stwb((uint4 *)unit + 1, make_uint4(dwords[4], dwords[5], dwords[6], dwords[7]));
+}
+
+ANVIL_DEVICE void anvil_system_store_doorbell(uint64_t *doorbell, uint64_t value)
+{
+    anvil_system_store(doorbell, value);
+}
+
+ANVIL_DEVICE void anvil_gpu_order(void)
+{
+    asm volatile("fence.acq_rel.gpu;" : : : "memory");
+}
+
+ANVIL_DEVICE void anvil_system_order(void)
+{
+    asm volatile("fence.acq_rel.sys;" : : : "memory");
+}
+
+/* The fences above cover plain stores as it is. */
+ANVIL_DEVICE void anvil_system_write_back(void)
+{
+}
+
+ANVIL_DEVICE void anvil_system_acquire(void)
+{
+    anvil_system_order();
+}
+
+ANVIL_DEVICE uint64_t anvil_gpu_now_ns(void)
+{
+    uint64_t now;
+
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+    return now;
+}
+
+ANVIL_DEVICE void anvil_gpu_pause(unsigned ns)
+{
+    __nanosleep(ns);
+}
+
+#endif
