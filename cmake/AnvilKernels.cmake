@@ -1,0 +1,46 @@
+# Builds the kernels of the tests and examples. The libraries need none of this.
+
+find_program(ANVIL_KERNEL_COMPILER clang-22 DOC "A clang that compiles for gfx950")
+find_program(ANVIL_KERNEL_LINKER lld-22)
+if(ANVIL_KERNEL_COMPILER AND ANVIL_KERNEL_LINKER)
+  set(ANVIL_BUILDS_KERNELS ON)
+endif()
+set(ANVIL_KERNEL_TARGETS gfx90a gfx942 gfx950)
+file(GLOB_RECURSE ANVIL_KERNEL_HEADERS ${PROJECT_SOURCE_DIR}/include/*.h
+     ${PROJECT_SOURCE_DIR}/examples/*.h ${PROJECT_SOURCE_DIR}/tests/device/*.h)
+
+# anvil_compile_kernels(OUTPUT SOURCE FLAG...): a code object, or a bundle of several.
+function(anvil_compile_kernels output source)
+  add_custom_command(
+    OUTPUT ${output}
+    COMMAND ${ANVIL_KERNEL_COMPILER} -x hip -O3 -Wall -Wextra -Wshadow
+            $<$<BOOL:${ANVIL_WERROR}>:-Werror> -nogpuinc -nogpulib --cuda-device-only
+            -mcode-object-version=5 -I${PROJECT_SOURCE_DIR}/include
+            -I${PROJECT_SOURCE_DIR}/examples ${ARGN}
+            ${CMAKE_CURRENT_SOURCE_DIR}/${source} -o ${output}
+    DEPENDS ${source} ${ANVIL_KERNEL_HEADERS}
+    COMMAND_EXPAND_LISTS VERBATIM)
+endfunction()
+
+# anvil_add_kernels(TARGET SOURCE): builds SOURCE into the program twice. For the GPUs it is the
+# array `kernel_code`, for hipModuleLoadData; for the host it stands in for that under anvil-sim.
+function(anvil_add_kernels target source)
+  set(code ${CMAKE_CURRENT_BINARY_DIR}/${target}-kernels)
+  list(JOIN ANVIL_KERNEL_TARGETS "," targets)
+  anvil_compile_kernels(${code}.bundle ${source} --offload-arch=${targets})
+  file(CONFIGURE OUTPUT ${code}.c @ONLY CONTENT [[
+__asm__(".pushsection .rodata\n.balign 4096\n.global kernel_code\nkernel_code:\n"
+        ".incbin \"@code@.bundle\"\n.popsection");
+]])
+  set_source_files_properties(${code}.c PROPERTIES OBJECT_DEPENDS ${code}.bundle)
+  set_source_files_properties(${source} PROPERTIES LANGUAGE C)
+  target_sources(${target} PRIVATE ${code}.c ${source})
+  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/examples)
+  target_link_libraries(${target} PRIVATE anvil_lockstep)
+endfunction()
+
+# anvil_add_skipped_test(NAME WHAT): for a test that lacks its tool.
+function(anvil_add_skipped_test name what)
+  add_test(NAME ${name} COMMAND sh -c "echo 'skipped: needs ${what}'; exit 77")
+  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77)
+endfunction()

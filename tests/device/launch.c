@@ -1,0 +1,54 @@
+/* The stress kernel, launched through HIP: on real GPUs, this runs the real code. */
+#include "stress.h"
+#include "support/node.h"
+
+#include <hip/hip_runtime_api.h>
+
+extern const unsigned char kernel_code[];
+
+TestSuite(launch, .fini = close_node, .timeout = 240);
+
+static void *new_zeros(int device, size_t bytes)
+{
+    void *memory = new_buffer(device, bytes);
+
+    cr_assert_eq(hipMemset(memory, 0, bytes), hipSuccess);
+    return memory;
+}
+
+Test(launch, every_call_works_and_disconnect_waits_for_the_kernel)
+{
+    const struct anvil_channel_options options = {sizeof options, 4 * KiB, .kernel_fed = true};
+    const unsigned blocks = anvil_sim_present() ? 2 : 128, rounds = anvil_sim_present() ? 3 : 24;
+    const size_t threads = (size_t)blocks * STRESS_BLOCK_THREADS;
+    const size_t cell_bytes = threads * rounds * STRESS_CELL_WORDS * sizeof(uint32_t);
+    struct anvil_channel *channels[STRESS_CHANNELS];
+    hipModule_t module;
+    hipFunction_t kernel;
+
+    open_node(NULL);
+    struct stress stress = {
+        .channels = new_zeros(HOST, STRESS_CHANNELS * sizeof(void *)),
+        .src = new_zeros(0, cell_bytes),
+        .dst = new_zeros(HOST, cell_bytes),
+        .counters = new_counters(0, threads + 1),
+        .statuses =
+            (int *)memset(new_buffer(HOST, threads * sizeof(int)), 1, threads * sizeof(int)),
+        .threads = (uint32_t)threads,
+        .rounds = rounds,
+    };
+    for (unsigned i = 0; i < STRESS_CHANNELS; i++) {
+        channels[i] = open_channel(0, HOST, &options);
+        assert_ok(anvil_device_channel_of(channels[i], &stress.channels[i]));
+    }
+
+    cr_assert_eq(hipModuleLoadData(&module, kernel_code), hipSuccess);
+    cr_assert_eq(hipModuleGetFunction(&kernel, module, "stress_kernel"), hipSuccess);
+    cr_assert_eq(hipModuleLaunchKernel(kernel, blocks, 1, 1, STRESS_BLOCK_THREADS, 1, 1, 0, NULL,
+                                       (void *[]){&stress}, NULL),
+                 hipSuccess);
+    for (unsigned i = 0; i < STRESS_CHANNELS; i++)
+        assert_ok(anvil_disconnect(channels[i]));
+    cr_assert_eq(stress_count_wrong(&stress), 0);
+    cr_assert_eq(hipModuleUnload(module), hipSuccess);
+}

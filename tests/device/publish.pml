@@ -1,0 +1,178 @@
+/*
+ * A model of include/anvil/detail/publish.h and of the span loop in post.h, with cursors in units.
+ * Each access to shared memory is one step. Spin shows that, in every interleaving,
+ *
+ *   - the write cursor and the doorbell never move back, or over an unwritten packet;
+ *   - no packet is overwritten before it is fetched;
+ *   - no wave waits for ever, and all that is not deferred is rung.
+ *
+ * Defining a FAULT_ name plants a fault that it must find.
+ */
+#define RING 8
+
+byte cursor, spans; /* the two fields of `claims` */
+byte published, limit = RING - 1;
+byte notes[RING];
+byte write_cursor, doorbell, read_cursor;
+byte written[RING]; /* one more than the cursor for which the unit was last written */
+byte must_ring;
+byte finished;
+hidden byte i;
+
+inline ring_doorbell(to)
+{
+    d_step {
+        assert(to > write_cursor);
+        for (i : write_cursor .. to - 1) {
+            assert(written[i % RING] == i + 1)
+        }
+        write_cursor = to
+    }
+    d_step {
+        assert(to > doorbell && to <= write_cursor);
+        doorbell = to
+    }
+}
+
+inline fill()
+{
+    atomic {
+        for (i : from .. to - 1) {
+            assert(i < read_cursor + RING);
+            written[i % RING] = i + 1
+        }
+    }
+}
+
+inline await_room()
+{
+    do
+    :: to <= my_limit -> break
+    :: to > my_limit && from > my_limit -> d_step { limit != my_limit; my_limit = limit }
+    :: to > my_limit && from <= my_limit ->
+        d_step { read_cursor + RING - 1 != my_limit; my_limit = read_cursor + RING - 1 }
+        d_step { assert(my_limit > limit); limit = my_limit }
+    od
+}
+
+inline swap_note(at, value)
+{
+    d_step { next = notes[at % RING]; notes[at % RING] = value }
+}
+
+inline end_turn()
+{
+    if
+    :: !defer || count > 1 || from / (RING / 4) != upto / (RING / 4) -> ring_doorbell(upto)
+    :: else
+    fi;
+    if
+    :: spans = spans - count; published = published + upto - from
+    :: published = published + upto - from; spans = spans - count
+    fi
+}
+
+inline hand_in()
+{
+    if
+    :: may_leave_note -> swap_note(from, to)
+    :: else -> swap_note(to, to)
+    fi;
+    if
+    :: may_leave_note && next != from /* a publisher will find the note */
+    :: else ->
+#ifndef FAULT_RINGS_OUT_OF_TURN
+        published == from;
+#endif
+        if
+        :: may_leave_note -> swap_note(to, to)
+        :: else
+        fi;
+        do
+        :: next > upto ->
+            if
+            :: count == 2 -> ring_doorbell(upto) /* as after ANVIL_NOTES_PER_DOORBELL */
+            :: else
+            fi;
+            count++;
+            upto = next;
+            swap_note(upto, upto)
+        :: else -> break
+        od;
+        end_turn()
+    fi;
+    may_leave_note = true
+}
+
+proctype wave(byte calls; bool may_defer, may_be_large)
+{
+    byte size, from, to, upto, end, my_limit, next, count;
+    bool defer, alone, may_leave_note;
+
+    do
+    :: calls == 0 -> break
+    :: else ->
+        atomic {
+            if
+            :: size = 1
+            :: may_defer -> size = 1; defer = true
+            :: may_be_large -> size = RING / 2 + 1
+            fi;
+            my_limit = limit
+        }
+        d_step {
+            from = cursor;
+            end = from + size;
+            alone = spans == 0 && end <= my_limit;
+#ifdef FAULT_LEAVES_NOTE_BEHIND_ONE
+            may_leave_note = spans > 0;
+#else
+            may_leave_note = spans > 1;
+#endif
+            must_ring = (defer -> must_ring : end);
+            cursor = end;
+            spans++
+        }
+        do
+        :: from == end -> break
+        :: else ->
+            d_step {
+                to = (alone || end < from + RING / 2 -> end : from + RING / 2);
+                upto = to;
+                count = 1
+            }
+            await_room();
+            fill();
+#ifndef FAULT_DOES_NOT_SPLIT
+            spans = spans + (to < end);
+#endif
+            if
+            :: alone -> end_turn()
+            :: else -> hand_in()
+            fi;
+            d_step { from = to; to = 0; upto = 0; next = 0; count = 0 }
+        od;
+        atomic {
+            calls--;
+            size = 0; from = 0; end = 0; my_limit = 0;
+            defer = false; alone = false; may_leave_note = false
+        }
+    od;
+    finished++
+}
+
+/* Waves see only the read cursor, so it is enough that it jumps to a doorbell, at any time. */
+active proctype engine()
+{
+end:
+    do
+    :: d_step { read_cursor < doorbell; read_cursor = doorbell }
+    od
+}
+
+init
+{
+    atomic { run wave(2, false, true); run wave(1, true, false); run wave(1, false, true) }
+    finished == 3;
+    assert(spans == 0 && published == cursor && doorbell >= must_ring)
+}
