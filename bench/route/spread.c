@@ -143,7 +143,7 @@ static int run(int argc, char **argv, enum routed_kind kind, enum anvil_strategy
         {0},
     };
     struct spread_options options = {.most_bytes = 256 << 20,
-                                     .samples = anvil_sim_present() ? 1 : 7};
+                                     .samples = anvil_sim_present() ? 3 : 7};
     struct common_options common;
     struct anvil_costs costs;
     struct routed job;

@@ -46,7 +46,7 @@ two_gpus() {
 
 test_arguments() {
     run 0 --help
-    for command in pairs sweep latency all submit list threads ops check; do
+    for command in pairs sweep latency all relay broadcast calibrate submit list threads ops check; do
         says out "^  *$command "
     done
     run 0 list --help
@@ -133,6 +133,67 @@ test_collectives() {
            and .doorbells == 2 and .system_calls == 0 and .allocations == 0)'
 }
 
+test_routes() {
+    two_gpus
+    export HIP_VISIBLE_DEVICES=0,1,2
+    run 0 broadcast --min-size 1001 --size 3001 --samples 1 --json
+    all_verified 9
+    holds '.results[:3] | map(.strategy) == ["direct", "forwarded", "auto"]'
+    run 0 relay --size 1M --gpus 1,0 --explain
+    says out '^ *1M  *relayed  *direct '
+    says out 'is direct: no idle link'
+}
+
+# The promises of docs/performance.md for routes. The simulator makes them the same on any host.
+test_route_targets() {
+    two_gpus
+    unset HIP_VISIBLE_DEVICES
+    run 0 relay --min-size 1K --size 8M --samples 1 --json
+    if jq -e '.simulated | not' out; then
+        echo "these figures are the simulator's"
+        exit 77
+    fi
+    auto() {
+        holds ".results | all(.verified) and (map(select(.strategy == \"auto\")) | $1)"
+    }
+    auto 'all(.speed_up >= 1) and last.speed_up >= 2'
+    run 0 relay --size 256M --samples 1 --json
+    auto 'last | .speed_up >= 5.5 and .busiest_link_percent <= 18'
+    run 0 broadcast --min-size 4M --size 16M --samples 1 --json
+    auto 'all(.speed_up >= 1) and last.chosen == "forwarded"'
+}
+
+test_calibration() {
+    two_gpus
+    run 0 calibrate --json
+    holds '.calibration_format == 1 and (.costs | length) == 9'
+    holds '(.simulated | not) or (.costs | (.link_gb_per_s | round) == 48
+           and (.copy_ns / 100 | round) == 28 and (.packet_ns / 100 | round) == 20)'
+    mv out costs.json
+
+    with_costs() {
+        jq "$2" costs.json >'my costs.json'
+        run "$1" broadcast --size 1K --costs 'my costs.json' --json
+    }
+    with_costs 0 '.costs["broadcast.one_engine_bytes"] = 1024 | .later = true'
+    holds '.results[2].chosen == "one-engine"'
+    with_costs 2 '.calibration_format = 2'
+    says err 'has format 2, and this anvil-bench reads format 1'
+    with_costs 2 .costs
+    says err 'is no calibration'
+    with_costs 2 'del(.costs.copy_ns)'
+    says err 'needs "copy_ns"'
+    with_costs 2 '.costs["alltoall.one_engine_bytes"] = -1'
+    says err 'a whole number of 0 or more'
+    with_costs 2 '.costs.link_gb_per_s = 0'
+    says err 'link_gb_per_s is 0'
+    head -n 3 costs.json >cut.json
+    run 2 relay --costs cut.json
+    says err 'cut.json:[0-9]'
+    run 2 relay --costs missing.json
+    says err 'missing.json: No such file'
+}
+
 test_ops() {
     two_gpus
     run 0 ops --samples 1 --json
@@ -163,6 +224,8 @@ test_bad_data() {
     says out 'BAD DATA'
     run_on_short_copies list --ranges 8 --shape shuffled --samples 1 --library anvil,rocr --json
     holds '.results | map(.verified) == [false, true]'
+    run_on_short_copies relay --size 4K --json
+    holds '.results | length == 3 and all(.verified | not)'
 }
 
 test_check_of_bad_data() {

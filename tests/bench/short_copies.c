@@ -1,5 +1,5 @@
-/* Stands in front of libanvil, and loses the last byte of each copy and of each list. */
-#include <anvil/anvil.h>
+/* Stands in front of libanvil, and loses the last byte of each copy, list and routed copy. */
+#include <anvil/route.h>
 
 #include <dlfcn.h>
 
@@ -18,4 +18,11 @@ int anvil_copy_list(struct anvil_channel *channel, const struct anvil_range *ran
     int status = NEXT(anvil_copy_list)(channel, ranges, count - 1, NULL);
 
     return status ? status : anvil_copy(channel, last->dst, last->src, last->bytes, ticket);
+}
+
+int anvil_route_copy(struct anvil_mesh *mesh, unsigned to, void *dst, unsigned from,
+                     const void *src, size_t bytes, const struct anvil_route_options *options,
+                     struct anvil_plan **plan)
+{
+    return NEXT(anvil_route_copy)(mesh, to, dst, from, src, bytes - 1, options, plan);
 }
