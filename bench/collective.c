@@ -1,12 +1,16 @@
-/* All-gather and all-to-all, with a plan for each rank as if each were a process. */
+/*
+ * All-gather and all-to-all: with a plan for each rank, as if each were a process, and as one plan
+ * from anvil/route.h.
+ */
 #include "commands.h"
 
 #include "frame/clock.h"
 #include "frame/cost.h"
 #include "frame/must.h"
 #include "frame/node.h"
-#include "frame/pattern.h"
 #include "frame/progress.h"
+#include "workload/copier.h"
+#include "workload/routed.h"
 
 #include <anvil/hip.h>
 #include <anvil/sim.h>
@@ -20,7 +24,6 @@ enum {
 
 struct rank {
     struct node_gpu gpu;
-    char *outbox, *inbox;
     uint64_t *credits;
     struct anvil_plan *plan;
     anvil_ticket_t ticket;
@@ -29,44 +32,23 @@ struct rank {
 };
 
 struct collective {
-    bool all_to_all; /* else every peer gets the same block */
     size_t block_bytes;
     unsigned rounds;
     struct node node;
+    struct routed buffers;
     struct rank ranks[MAX_GPUS];
     unsigned next; /* the rank to launch */
 };
 
-static unsigned block_for(const struct collective *job, unsigned peer)
-{
-    return job->all_to_all ? peer : 0;
-}
-
-static struct anvil_range copy_between(const struct collective *job, unsigned from, unsigned to)
-{
-    return (struct anvil_range){job->ranks[to].inbox + from * job->block_bytes,
-                                job->ranks[from].outbox + block_for(job, to) * job->block_bytes,
-                                job->block_bytes};
-}
-
-static uint64_t seed_between(const struct collective *job, unsigned from, unsigned to)
-{
-    return from * MAX_GPUS + block_for(job, to);
-}
-
 static void open_rank(struct collective *job, unsigned index)
 {
-    const unsigned count = job->node.count, blocks = block_for(job, count - 1) + 1;
+    const unsigned count = job->node.count;
     struct rank *rank = &job->ranks[index];
 
     rank->gpu = job->node.gpus[index];
-    rank->outbox = gpu_alloc(rank->gpu.device, blocks * job->block_bytes);
-    rank->inbox = gpu_alloc(rank->gpu.device, count * job->block_bytes);
+    must_hip(hipSetDevice(rank->gpu.device));
     for (unsigned peer = 0; peer < count; peer++)
         must_hip(hipStreamCreateWithFlags(&rank->streams[peer], hipStreamNonBlocking));
-    for (unsigned block = 0; block < blocks; block++)
-        gpu_fill(rank->gpu.device, rank->outbox + block * job->block_bytes, job->block_bytes,
-                 seed_between(job, index, block));
     must(anvil_plan_create(job->node.context, &rank->plan));
     must(anvil_plan_credits(rank->plan, rank->gpu.id, count, &rank->credits));
 }
@@ -77,7 +59,7 @@ static void record_rank(struct collective *job, unsigned index)
 
     for (unsigned to = 0; to < job->node.count; to++) {
         const struct rank *peer = &job->ranks[to];
-        struct anvil_range copy = copy_between(job, index, to);
+        struct anvil_range copy = routed_range(&job->buffers, index, to);
         struct anvil_channel *channel;
 
         must(anvil_plan_connect(rank->plan, rank->gpu.id, peer->gpu.id, NULL, &channel));
@@ -94,8 +76,6 @@ static void close_rank(const struct collective *job, const struct rank *rank)
     must(anvil_plan_destroy(rank->plan));
     for (unsigned peer = 0; peer < job->node.count; peer++)
         must_hip(hipStreamDestroy(rank->streams[peer]));
-    gpu_free(rank->inbox);
-    gpu_free(rank->outbox);
 }
 
 static void capture_ranks(struct collective *job)
@@ -143,7 +123,7 @@ static void copy_through_hip(void *state)
     const struct rank *rank = &job->ranks[from];
 
     for (unsigned to = 0; to < job->node.count; to++) {
-        struct anvil_range copy = copy_between(job, from, to);
+        struct anvil_range copy = routed_range(&job->buffers, from, to);
 
         must_hip(hipMemcpyPeerAsync(copy.dst, job->ranks[to].gpu.device, copy.src, rank->gpu.device,
                                     copy.bytes, rank->streams[to]));
@@ -213,43 +193,47 @@ static double time_transfer(struct collective *job, const struct way *way)
     return percentile(samples, TIMED_TRANSFERS, 50);
 }
 
-/* Spoils every block of every inbox, or returns whether each is right. */
-static bool visit_inboxes(const struct collective *job, bool verify)
+/* Verifies the outputs, for a collective that took `ns`. */
+static json_t *report_collective(struct report *report, const struct collective *job,
+                                 const char *call, double ns)
 {
-    bool right = true;
+    const unsigned count = job->node.count;
 
-    for (unsigned to = 0; to < job->node.count; to++) {
-        for (unsigned from = 0; from < job->node.count; from++) {
-            const int device = job->ranks[to].gpu.device;
-            void *block = copy_between(job, from, to).dst;
+    return report_row(report, "{ss si sI sf sf sb}", "call", call, "ranks", (int)count, "bytes",
+                      (json_int_t)job->block_bytes, "us", ns / 1000, "gb_per_s",
+                      gb_per_s((double)job->block_bytes * (count - 1), ns), "verified",
+                      routed_verify(&job->buffers));
+}
 
-            if (verify)
-                right &= gpu_verify(device, block, job->block_bytes, seed_between(job, from, to));
-            else
-                gpu_spoil(device, block, job->block_bytes, seed_between(job, from, to));
-        }
-    }
-    return right;
+static void measure_route(struct report *report, const struct collective *job,
+                          struct anvil_mesh *mesh, enum anvil_strategy strategy)
+{
+    struct anvil_route_info info = {.size = sizeof info};
+    struct anvil_plan *plan = routed_plan(&job->buffers, mesh, strategy, &info);
+    char call[32];
+
+    snprintf(call, sizeof call, "a route, %s", anvil_strategy_name(strategy));
+    progress_step("%s", call);
+    time_plan(plan, 1);
+    routed_spoil(&job->buffers);
+    json_t *row = report_collective(report, job, call, time_plan(plan, TIMED_TRANSFERS).transfer);
+    json_object_set_new(row, "chosen", json_string(anvil_strategy_name(info.strategy)));
+    must(anvil_plan_destroy(plan));
 }
 
 /* Returns what a rank's launch costs the host. */
 static double measure_way(struct report *report, struct collective *job, const struct way *way,
                           double anvil_ns)
 {
-    const unsigned count = job->node.count;
-    const struct host_job host = {job, way->launch, way->await, .calls = count};
+    const struct host_job host = {job, way->launch, way->await, .calls = job->node.count};
 
     progress_step("%s", way->name);
     if (way->prepare)
         way->prepare(job);
     struct host_cost cost = measure_host_cost(&host, job->rounds);
-    visit_inboxes(job, false);
-    double ns = time_transfer(job, way);
+    routed_spoil(&job->buffers);
 
-    json_t *row = report_row(report, "{ss si sI sf sf sb}", "call", way->name, "ranks", (int)count,
-                             "bytes", (json_int_t)job->block_bytes, "us", ns / 1000, "gb_per_s",
-                             gb_per_s((double)job->block_bytes * (count - 1), ns), "verified",
-                             visit_inboxes(job, true));
+    json_t *row = report_collective(report, job, way->name, time_transfer(job, way));
     report_host_cost(row, &cost);
     report_versus_anvil(row, cost.ns, way == ways ? cost.ns : anvil_ns);
     return cost.ns;
@@ -259,16 +243,10 @@ static error_t parse_option(int key, char *text, struct argp_state *state)
 {
     struct collective *job = state->input;
 
-    if (key == 's')
-        job->block_bytes = parse_size(state, text);
-    else if (key == 'n')
-        job->rounds = parse_count(state, text, 1, MAX_SAMPLES);
-    else
-        return ARGP_ERR_UNKNOWN;
-    return 0;
+    return parse_shared_option(key, text, state, &job->block_bytes, &job->rounds, NULL);
 }
 
-static int collective_main(int argc, char **argv, bool all_to_all)
+static int collective_main(int argc, char **argv, enum routed_kind kind)
 {
     static const struct argp_option own[] = {
         {"size", 's', "BYTES", 0, "What each rank sends to each (256K simulated, else 16M)", 0},
@@ -283,6 +261,7 @@ static int collective_main(int argc, char **argv, bool all_to_all)
     };
     static const struct column columns[] = {
         {.key = "call", .heading = "call"},
+        {.key = "chosen", .heading = "ran as"},
         {.key = "ranks"},
         {.key = "bytes"},
         COLUMNS_HOST_COST,
@@ -295,11 +274,12 @@ static int collective_main(int argc, char **argv, bool all_to_all)
     struct collective *job = must_alloc(1, sizeof *job);
     struct common_options common;
 
-    job->all_to_all = all_to_all;
     job->block_bytes = anvil_sim_present() ? 256 << 10 : 16 << 20;
     job->rounds = DEFAULT_ROUNDS;
     parse_command(&argp, argc, argv, job, &common);
     node_open(&job->node, &common, 2);
+    routed_open(&job->buffers, &job->node, kind, job->block_bytes);
+    routed_fill(&job->buffers);
 
     const unsigned count = job->node.count;
     for (unsigned i = 0; i < count; i++)
@@ -307,21 +287,33 @@ static int collective_main(int argc, char **argv, bool all_to_all)
     for (unsigned i = 0; i < count; i++)
         record_rank(job, i);
 
-    struct report report = report_begin(
-        common.format, columns, "%s of %u ranks, %s from each to each",
-        all_to_all ? "All-to-all" : "All-gather", count, size_text(job->block_bytes).text);
-    progress_begin(WAY_COUNT);
+    struct report report =
+        report_begin(common.format, columns, "%s of %u ranks, %s from each to each",
+                     kind == ROUTED_ALLTOALL ? "All-to-all" : "All-gather", count,
+                     size_text(job->block_bytes).text);
+    progress_begin(WAY_COUNT + 2);
     double anvil_ns = measure_way(&report, job, ways, 0);
     for (unsigned i = 1; i < WAY_COUNT; i++)
         measure_way(&report, job, &ways[i], anvil_ns);
+
+    struct anvil_mesh *mesh = node_mesh(&job->node, NULL);
+    measure_route(&report, job, mesh, ANVIL_STRATEGY_DIRECT);
+    measure_route(&report, job, mesh, ANVIL_STRATEGY_AUTO);
     report_note(&report, "Host costs are one rank's. GB/s is bus bandwidth: what one rank receives "
                          "from the others, over the time of the whole.");
     report_note(&report, "The plans also wait until each peer is ready and its data has landed; "
                          "HIP's row is the bare copies, on a stream for each peer.");
+    report_note(&report,
+                "A route is one plan for all ranks of one process, which needs no such waits.");
+    if (anvil_sim_present())
+        report_note(&report,
+                    "Small routes use few engines, as published measurements advise. The "
+                    "simulator's clock charges nothing for a queue, and may show that as a loss.");
     note_host_cost(&report);
 
     for (unsigned i = 0; i < count; i++)
         close_rank(job, &job->ranks[i]);
+    routed_close(&job->buffers);
     node_close(&job->node);
     free(job);
     return report_end(&report);
@@ -329,10 +321,10 @@ static int collective_main(int argc, char **argv, bool all_to_all)
 
 int allgather_main(int argc, char **argv)
 {
-    return collective_main(argc, argv, false);
+    return collective_main(argc, argv, ROUTED_ALLGATHER);
 }
 
 int alltoall_main(int argc, char **argv)
 {
-    return collective_main(argc, argv, true);
+    return collective_main(argc, argv, ROUTED_ALLTOALL);
 }

@@ -5,6 +5,7 @@
 #include "frame/progress.h"
 #include "frame/report.h"
 #include "route/calibration.h"
+#include "workload/copier.h"
 #include "workload/routed.h"
 
 #include <anvil/sim.h>
@@ -24,10 +25,7 @@ struct bench {
 
 static error_t parse_option(int key, char *text, struct argp_state *state)
 {
-    if (key != 'n')
-        return ARGP_ERR_UNKNOWN;
-    *(unsigned *)state->input = parse_count(state, text, 1, MAX_SAMPLES);
-    return 0;
+    return parse_shared_option(key, text, state, NULL, state->input, NULL);
 }
 
 /* Destroys the plan. */

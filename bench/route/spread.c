@@ -6,6 +6,7 @@
 #include "frame/progress.h"
 #include "frame/report.h"
 #include "route/calibration.h"
+#include "workload/copier.h"
 #include "workload/routed.h"
 
 #include <anvil/sim.h>
@@ -30,14 +31,8 @@ static error_t parse_option(int key, char *text, struct argp_state *state)
     struct spread_options *options = state->input;
 
     switch (key) {
-    case 's':
-        options->most_bytes = parse_size(state, text);
-        return 0;
     case 'm':
         options->least_bytes = parse_size(state, text);
-        return 0;
-    case 'n':
-        options->samples = parse_count(state, text, 1, MAX_SAMPLES);
         return 0;
     case OPTION_COSTS:
         options->costs = text;
@@ -51,7 +46,7 @@ static error_t parse_option(int key, char *text, struct argp_state *state)
             options->least_bytes = options->most_bytes;
         return 0;
     default:
-        return ARGP_ERR_UNKNOWN;
+        return parse_shared_option(key, text, state, &options->most_bytes, &options->samples, NULL);
     }
 }
 

@@ -72,6 +72,13 @@ void routed_close(struct routed *routed)
     }
 }
 
+struct anvil_range routed_range(const struct routed *routed, unsigned from, unsigned to)
+{
+    return (struct anvil_range){block_of(routed, routed->outputs[to], from),
+                                block_of(routed, routed->inputs[from], to % input_blocks(routed)),
+                                routed->bytes};
+}
+
 void routed_fill(const struct routed *routed)
 {
     for (unsigned from = 0; from < sender_count(routed); from++)

@@ -28,6 +28,9 @@ void routed_open(struct routed *routed, const struct node *node, enum routed_kin
                  size_t bytes);
 void routed_close(struct routed *routed);
 
+/* What one rank sends to another. */
+struct anvil_range routed_range(const struct routed *routed, unsigned from, unsigned to);
+
 void routed_fill(const struct routed *routed);
 void routed_spoil(const struct routed *routed);
 bool routed_verify(const struct routed *routed);

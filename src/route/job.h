@@ -9,12 +9,12 @@ typedef uint64_t ranks_t;
 
 static inline ranks_t only(unsigned rank)
 {
-    return UINT64_C(1) << rank;
+    return rank < ANVIL_MAX_RANKS ? UINT64_C(1) << rank : 0;
 }
 
 static inline ranks_t ranks_below(unsigned rank)
 {
-    return rank < ANVIL_MAX_RANKS ? only(rank) - 1 : UINT64_MAX;
+    return only(rank) - 1;
 }
 
 static inline unsigned count_of(ranks_t ranks)
@@ -34,9 +34,11 @@ static inline unsigned position_in(ranks_t ranks, unsigned rank)
     return count_of(ranks & ranks_below(rank));
 }
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): it declares `rank`. */
 #define FOR_EACH_RANK(rank, ranks)                                                                 \
     for (unsigned rank = first_of(ranks); (rank) < ANVIL_MAX_RANKS;                                \
          (rank) = first_of((ranks) & ~ranks_below((rank) + 1)))
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 enum {
     /* A rank's staging has this many slots for each other rank: one fills while one drains. */

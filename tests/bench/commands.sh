@@ -126,9 +126,10 @@ test_counts() {
 test_collectives() {
     two_gpus
     run 0 alltoall --size 4099 --samples 1 --json
-    all_verified 4
+    all_verified 6
     run 0 allgather --size 4K --samples 1 --json
-    all_verified 4
+    all_verified 6
+    holds '.results[4:] | map(.chosen) == ["direct", "one-engine"]'
     holds '(.simulated | not) or (.results[0] | .call == "anvil_plan_launch" and .packets == 14
            and .doorbells == 2 and .system_calls == 0 and .allocations == 0)'
 }

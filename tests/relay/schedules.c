@@ -51,6 +51,13 @@ static unsigned below(size_t bound)
     return (unsigned)random_below(&model.random, bound);
 }
 
+static ranks_t a_few_ranks(void)
+{
+    const ranks_t half = below(1 << RANKS);
+
+    return half & below(1 << RANKS);
+}
+
 static unsigned process_of(unsigned rank)
 {
     return model.fabric.apart ? rank : 0;
@@ -64,7 +71,10 @@ static void enqueue(void *unused, const struct step *step)
     (void)unused;
     if (!((job->senders | job->receivers) & only(step->lane.rank)))
         cr_assert_fail("rank %u takes no part, and has a step", step->lane.rank);
-    queue->steps = reallocarray(queue->steps, queue->count + 1, sizeof *queue->steps); /* NOLINT */
+    struct queued *steps = reallocarray(queue->steps, queue->count + 1, sizeof *steps);
+    if (!steps)
+        abort();
+    queue->steps = steps;
     queue->steps[queue->count++] = (struct queued){*step, model.recording};
     plans[model.recording].steps_left[process_of(step->lane.rank)]++;
 }
@@ -118,7 +128,7 @@ static bool try_step(struct queue *queue)
     return true;
 }
 
-/* One of `moves` runs a queue for a while, or launches a process's next plan. */
+/* A move runs a queue for a while, or launches a process's next plan. */
 static bool try_move(unsigned move)
 {
     bool moved = false;
@@ -126,7 +136,9 @@ static bool try_move(unsigned move)
     if (move >= RANKS * RANKS) {
         unsigned *launched = &model.launched[move % RANKS];
 
-        return *launched < PLANS && ++*launched;
+        moved = *launched < PLANS;
+        *launched += moved;
+        return moved;
     }
     for (unsigned burst = 1 + below(20);
          burst && try_step(&model.queues[move / RANKS][move % RANKS]); burst--)
@@ -150,7 +162,7 @@ static enum anvil_strategy record_random_plan(struct plan *plan)
 {
     const enum job_kind kind = (enum job_kind)below(JOB_ALLTOALL + 1);
     const unsigned root = below(RANKS), other = below(RANKS);
-    const ranks_t ranks = only(root) | only(other) | (below(3) ? below(256) & below(256) : 0xff);
+    const ranks_t ranks = only(root) | only(other) | (below(3) ? a_few_ranks() : 0xff);
     const size_t bytes = below(8) ? below(MAX_BYTES) : below(3);
     enum anvil_strategy wanted = (enum anvil_strategy)below(STRATEGIES + 2);
 
@@ -165,7 +177,7 @@ static enum anvil_strategy record_random_plan(struct plan *plan)
                    sizeof(uint64_t));
     }
 
-    struct choice choice = choose_route(&model.fabric, &plan->job, below(256) & below(256), wanted);
+    struct choice choice = choose_route(&model.fabric, &plan->job, a_few_ranks(), wanted);
     schedule(&model.fabric, &plan->job, &choice.routes[choice.chosen], enqueue, NULL);
     return choice.chosen;
 }
