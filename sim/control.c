@@ -1,19 +1,10 @@
 /* The calls of anvil/sim.h that steer the node. */
 #include "driver/driver.h"
-#include "libc/files.h"
 
 #include <errno.h>
 
-/* Each call may then take the node for granted. */
-__attribute__((constructor)) static void attach(void)
-{
-    simulating();
-}
-
 int anvil_sim_boot(const char *machine, const char *overrides)
 {
-    if (!simulating())
-        return node_create(machine ? machine : "mi300x", overrides, 0);
     return process.member ? -EBUSY : node_create(machine, overrides, node->adversary);
 }
 

@@ -182,10 +182,14 @@ static int run(char **command)
         complain("cannot start a process: %s", strerror(errno));
         return W_EXITCODE(EXIT_LAUNCHER, 0);
     }
-    while (waitpid(child, &status, WNOHANG) == 0)
-        if (sigwaitinfo(&signals, &info) > 0 && info.si_signo != SIGCHLD &&
-            info.si_code != SI_KERNEL)
+    while (waitpid(child, &status, WNOHANG) == 0) {
+        if (sigtimedwait(&signals, &info, &(struct timespec){.tv_sec = 1}) > 0 &&
+            info.si_signo != SIGCHLD && info.si_code != SI_KERNEL)
             kill(child, info.si_signo);
+
+        /* A long-lived shell must not keep the memory of each program that it has run. */
+        members_try_reap();
+    }
     return status;
 }
 
@@ -202,7 +206,7 @@ static void die_by(int number)
 
 int main(int argc, char **argv)
 {
-    struct request request = {.machine = "mi300x"};
+    struct request request = {.machine = DEFAULT_MACHINE};
 
     argp_err_exit_status = EXIT_LAUNCHER;
     argp_parse(&parser, argc, argv, ARGP_IN_ORDER, NULL, &request);

@@ -39,6 +39,8 @@ int process_join(void)
 {
     if (process.member)
         return 0;
+    if (!node_find_file())
+        return -ENODEV;
     node_lock();
     process.member = member_join();
     node_unlock();

@@ -160,11 +160,11 @@ static int place_on_engine(struct queue *queue, const struct kfd_create_queue *r
         return rc;
 
     /* The partitions of a package number their engines' doorbells in one sequence. */
-    unsigned in_package = (queue->gpu - gpu->package) * gpu->engines + queue->engine_id;
+    unsigned in_package =
+        ((queue->gpu - gpu->package) * gpu->engines + queue->engine_id) % MAX_ENGINES;
 
     queue->doorbell_id = FIRST_SDMA_DOORBELL + in_package * ENGINE_DOORBELLS +
                          queue->slot_id % 2 * DOORBELL_MIRROR + queue->slot_id / 2;
-    queue->doorbell_id %= DOORBELLS;
     queue->deaf_to_kernels = gpu->mi300_family && queue->engine_id % 2;
     queue->dead = node->machine.settings.dead_engines & BIT(queue->engine_id);
     return 0;

@@ -10,7 +10,7 @@
 static bool is_cacheable(const struct buffer *buffer)
 {
     return buffer->place != HOST && !(buffer->flags & MEMORY_UNCACHED) &&
-           node->machine.settings.check_caches;
+           node->machine.settings.check_caches != CACHES_UNCHECKED;
 }
 
 /* In offsets of the node's file, which all mappings of a buffer share. */
@@ -48,7 +48,7 @@ static void remember(struct cached_range range)
 }
 
 /* Takes `hole` out of a GPU's stale ranges. */
-static void refresh(unsigned gpu, const struct cached_range *hole)
+static void forget_stale(unsigned gpu, const struct cached_range *hole)
 {
     for (unsigned i = 0; i < node->cached_count; i++) {
         struct cached_range *old = &node->cached[i];
@@ -81,7 +81,7 @@ void cache_kernel_access(struct actor actor, const struct buffer *buffer, uint64
         stale |= node->cached[i].gpu == actor.gpu && node->cached[i].state == CACHED_STALE &&
                  overlap(&node->cached[i], &range);
     if (stale)
-        refresh(actor.gpu, &range);
+        forget_stale(actor.gpu, &range);
     remember(range);
     node_unlock();
 
@@ -96,7 +96,9 @@ void cache_kernel_access(struct actor actor, const struct buffer *buffer, uint64
 void cache_engine_access(struct queue *queue, const struct buffer *buffer, uint64_t address,
                          uint64_t bytes, enum access access)
 {
-    if (node->cached_count == 0 || !is_cacheable(buffer))
+    bool spoils_all = access == WRITE && node->machine.settings.check_caches == CACHES_STRICT;
+
+    if ((node->cached_count == 0 && !spoils_all) || !is_cacheable(buffer))
         return;
 
     struct cached_range range = range_of(buffer, address, bytes);
@@ -116,6 +118,8 @@ void cache_engine_access(struct queue *queue, const struct buffer *buffer, uint6
                                            held->gpu, CACHED_STALE});
         }
     }
+    if (spoils_all)
+        remember((struct cached_range){range.begin, range.end, buffer->place, CACHED_STALE});
     node_unlock();
 
     if (writer >= 0)

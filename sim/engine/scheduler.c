@@ -164,9 +164,7 @@ static void reap_now_and_then(uint64_t now)
     if (now < next || (node->member_count == 1 && !node->holds))
         return;
     next = now + REAP_INTERVAL;
-    node_lock();
-    members_reap();
-    node_unlock();
+    members_try_reap();
 }
 
 /* Called without the lock. */

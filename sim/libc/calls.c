@@ -161,7 +161,7 @@ EXPORT int statx(int folder, const char *path, int flags, unsigned mask, struct 
 
 static bool is_device(const struct descriptor *descriptor)
 {
-    return (descriptor->kind == FILE_KFD || descriptor->kind == FILE_RENDER) && simulating();
+    return descriptor->kind == FILE_KFD || descriptor->kind == FILE_RENDER;
 }
 
 EXPORT int ioctl(int number, unsigned long request, ...)

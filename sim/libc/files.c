@@ -20,12 +20,12 @@
 #define RENDER_MAJOR 226
 #define KFD_MAJOR    235
 
-bool simulating(void)
+/* Other libraries' constructors may come before this one, and reach it through file_find. */
+__attribute__((constructor)) static void attach_once(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
 
     pthread_once(&once, node_attach);
-    return node != NULL;
 }
 
 void *hidden_function(_Atomic(void *) *cache, const char *name)
@@ -43,6 +43,7 @@ static struct descriptor identify(const struct stat *status)
 
     if (size >> 40 != SIZE_MARK || status->st_nlink != 0)
         return (struct descriptor){.kind = FILE_REAL};
+    attach_once();
     return (struct descriptor){(uint8_t)(size >> 32), (uint32_t)size, status->st_ino};
 }
 
@@ -77,7 +78,7 @@ void descriptor_disguise(struct stat *status)
 {
     struct descriptor descriptor = identify(status);
 
-    if (descriptor.kind != FILE_REAL && simulating())
+    if (descriptor.kind != FILE_REAL)
         set_type(status, descriptor.kind, descriptor.value);
 }
 
@@ -125,10 +126,12 @@ bool file_find(int folder, const char *path, struct file *file)
     const char *volatile given = path;
 
     file->path[0] = '\0';
-    if (!given || !(path[0] == '/' ? sysfs_concerns(path) : path_of_folder(folder, file->path)))
+    if (!given || !*path)
         return false;
-    if (!join(file->path, path) || !simulating())
+    if (!(*path == '/' ? sysfs_concerns(path) : path_of_folder(folder, file->path)) ||
+        !join(file->path, path))
         return false;
+    attach_once();
     sysfs_describe(file);
     return file->kind != FILE_REAL;
 }

@@ -52,9 +52,6 @@ struct descriptor descriptor_identify(int descriptor);
 /* Turns the status of the memory file behind a descriptor into that of what it stands for. */
 void descriptor_disguise(struct stat *status);
 
-/* Attaches to the node if that is still to do. False if the process has none. */
-bool simulating(void);
-
 /* The function that ours hides: a sanitizer's or libc's. */
 void *hidden_function(_Atomic(void *) *cache, const char *name);
 

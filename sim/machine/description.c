@@ -22,6 +22,8 @@ static const struct word reactions[] = {{"exit", 0}, {"continue", 1}, {0}};
 static const struct word masks[] = {{"driver", MASK_DRIVER}, {"wide", MASK_WIDE}, {"none", 0}, {0}};
 static const struct word versions[] = {{"1.14", 14}, {"1.15", 15}, {"1.16", 16},
                                        {"1.17", 17}, {"1.18", 18}, {0}};
+static const struct word checks[] = {
+    {"yes", CACHES_CHECKED}, {"no", CACHES_UNCHECKED}, {"strict", CACHES_STRICT}, {0}};
 static const struct word accesses[] = {
     {"present", KFD_PRESENT}, {"absent", KFD_ABSENT}, {"forbidden", KFD_FORBIDDEN}, {0}};
 
@@ -48,7 +50,7 @@ static const struct key {
     KEY(first_cursor, NULL, 0, INT64_MAX),
     KEY(waits_block_engine, yes_or_no, 0, 0),
     KEY(exact_doorbells, yes_or_no, 0, 0),
-    KEY(check_caches, yes_or_no, 0, 0),
+    KEY(check_caches, checks, 0, 0),
     KEY(on_violation, reactions, 0, 0),
     KEY(packet_ns, NULL, 0, MILLISECOND),
     KEY(burst_ns, NULL, 0, MILLISECOND),

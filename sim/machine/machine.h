@@ -73,6 +73,12 @@ enum kfd_access {
     KFD_FORBIDDEN,
 };
 
+enum cache_check {
+    CACHES_UNCHECKED,
+    CACHES_CHECKED,
+    CACHES_STRICT, /* a GPU's L2 is taken to hold all of its VRAM */
+};
+
 struct list {
     unsigned count;
     uint32_t items[MAX_GPUS];

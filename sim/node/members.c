@@ -78,6 +78,14 @@ void members_reap(void)
             reap(&node->members[i]);
 }
 
+void members_try_reap(void)
+{
+    if (node_try_lock()) {
+        members_reap();
+        node_unlock();
+    }
+}
+
 void members_end_holds(unsigned holds)
 {
     unsigned running = 0;

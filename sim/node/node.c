@@ -16,17 +16,34 @@
 
 #define FILE_BYTES BIT(62)
 
+/* Names the node to a process's children. */
+#define NODE_VARIABLE "ANVIL_SIM_NODE"
+
 /* Out of the way of shell scripts, which number their own descriptors. */
 #define FIRST_DESCRIPTOR 200
 
 struct node *node;
 int node_file = -1;
 
+static struct {
+    int creator;
+    int file; /* the creator's descriptor */
+    uint64_t inode;
+} origin;
+
 static struct node *map_node(int file)
 {
     void *memory = mmap(NULL, sizeof *node, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
 
     return memory == MAP_FAILED ? NULL : memory;
+}
+
+static bool is_node_file(int file)
+{
+    struct stat status;
+
+    return fstat(file, &status) == 0 && status.st_ino == origin.inode &&
+           status.st_size == FILE_BYTES;
 }
 
 static int move_up(int file)
@@ -73,7 +90,12 @@ static int advertise(int file)
     if (fstat(file, &status) != 0)
         return -errno;
     snprintf(value, sizeof value, "%d %d %ju", getpid(), file, (uintmax_t)status.st_ino);
-    return setenv(NODE_VARIABLE, value, 1) == 0 ? 0 : -errno;
+    if (setenv(NODE_VARIABLE, value, 1) != 0)
+        return -errno;
+    origin.creator = getpid();
+    origin.file = file;
+    origin.inode = status.st_ino;
+    return 0;
 }
 
 int node_create(const char *source, const char *overrides, uint64_t adversary)
@@ -81,12 +103,13 @@ int node_create(const char *source, const char *overrides, uint64_t adversary)
     int file = move_up(memfd_create("anvil-sim", 0));
     struct node *fresh = file >= 0 && ftruncate(file, FILE_BYTES) == 0 ? map_node(file) : NULL;
     int rc = fresh ? initialise(fresh, source, overrides) : -errno;
+    bool has_old_file = node && is_node_file(node_file);
 
     if (fresh && rc == 0 && (rc = advertise(file)) == 0) {
-        if (node) {
+        if (node)
             munmap(node, sizeof *node);
+        if (has_old_file)
             close(node_file);
-        }
         fresh->adversary = adversary;
         node = fresh;
         node_file = file;
@@ -101,47 +124,63 @@ int node_create(const char *source, const char *overrides, uint64_t adversary)
     return rc;
 }
 
-static bool is_node_file(int file, uint64_t inode)
+bool node_find_file(void)
 {
-    struct stat status;
+    char path[64];
 
-    return fstat(file, &status) == 0 && status.st_ino == inode && status.st_size == FILE_BYTES;
+    if (is_node_file(node_file))
+        return true;
+    snprintf(path, sizeof path, "/proc/%d/fd/%d", origin.creator, origin.file);
+
+    int file = move_up(open(path, O_RDWR));
+
+    if (is_node_file(file)) {
+        node_file = file;
+        return true;
+    }
+    if (file >= 0)
+        close(file);
+    return complain("process %d cannot reach the node that process %d made, which has ended",
+                    getpid(), origin.creator);
+}
+
+static bool attach(char *value)
+{
+    origin.creator = (int)strtol(value, &value, 10);
+    origin.file = node_file = (int)strtol(value, &value, 10);
+    origin.inode = strtoull(value, &value, 10);
+
+    struct node *found = node_find_file() ? map_node(node_file) : NULL;
+
+    if (found && found->layout != sizeof *found)
+        return complain("the node was made by another version of the simulator");
+    node = found;
+    return node != NULL;
 }
 
 void node_attach(void)
 {
     char *value = getenv(NODE_VARIABLE);
 
-    if (!value)
+    if (value && attach(value))
         return;
 
-    long creator = strtol(value, &value, 10);
-    int file = (int)strtol(value, &value, 10);
-    uint64_t inode = strtoull(value, &value, 10);
-
-    if (!is_node_file(file, inode)) {
-        char path[64];
-
-        snprintf(path, sizeof path, "/proc/%ld/fd/%d", creator, file);
-        file = move_up(open(path, O_RDWR));
-    }
-
-    struct node *found = is_node_file(file, inode) ? map_node(file) : NULL;
-
-    if (!found || found->layout != sizeof *found) {
-        complain("process %d cannot reach the node that process %ld made: that one has ended, or "
-                 "is another version of the simulator",
-                 getpid(), creator);
-        _exit(ANVIL_SIM_VIOLATION_STATUS);
-    }
-    node = found;
-    node_file = file;
+    /* Most programs that outlive their node need no GPU, and may go on without one. */
+    if (node_create(DEFAULT_MACHINE, value ? "kfd absent" : NULL, 0) < 0)
+        _exit(EXIT_FAILURE);
 }
 
 void node_lock(void)
 {
     if (pthread_mutex_lock(&node->lock) == EOWNERDEAD)
         pthread_mutex_consistent(&node->lock);
+}
+
+bool node_try_lock(void)
+{
+    int error = pthread_mutex_trylock(&node->lock);
+
+    return error == 0 || (error == EOWNERDEAD && pthread_mutex_consistent(&node->lock) == 0);
 }
 
 void node_unlock(void)

@@ -15,8 +15,7 @@
 #define MAX_VIOLATIONS  16
 #define MAX_CACHED      256
 
-/* Names the node to a process's children. */
-#define NODE_VARIABLE "ANVIL_SIM_NODE"
+#define DEFAULT_MACHINE "mi300x"
 
 /* The GPU's clock runs at 100 MHz. */
 #define TICK_NS 10
@@ -125,7 +124,7 @@ struct node {
     struct allocation allocations[MAX_ALLOCATIONS];
 };
 
-/* NULL until node_create or node_attach succeeds. */
+/* NULL until node_create or node_attach. */
 extern struct node *node;
 extern int node_file;
 
@@ -135,10 +134,14 @@ extern int node_file;
  */
 int node_create(const char *source, const char *overrides, uint64_t adversary);
 
-/* Finds the node that the environment names, if any. */
+/* Finds the node that the environment names, or else makes one. */
 void node_attach(void);
 
+/* Opens `node_file` again if the program has closed it. False, with the reason printed, if not. */
+bool node_find_file(void);
+
 void node_lock(void);
+bool node_try_lock(void);
 void node_unlock(void);
 
 /* Reports a broken rule of the hardware. It returns only if the node was told to go on. */
@@ -157,6 +160,9 @@ void members_reap(void);
 
 /* After the last hold the engine threads go on, in lockstep if there are several. */
 void members_end_holds(unsigned holds);
+
+/* Reaps, for a caller without the lock, unless another process has that. */
+void members_try_reap(void);
 
 void member_wake(struct member *member);
 

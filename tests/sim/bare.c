@@ -171,6 +171,9 @@ void expect_violation(const char *words)
 
 pid_t spawn(void (*body)(void *), void *argument)
 {
+#ifdef __SANITIZE_THREAD__
+    cr_skip_test("ThreadSanitizer allows no thread after the fork of a threaded process");
+#endif
     pid_t child = fork();
 
     cr_assert_geq(child, 0);

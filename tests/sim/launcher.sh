@@ -42,6 +42,8 @@ id="cat /proc/sys/kernel/random/boot_id"
 expect 0 "" -- sh -c "test \$($id) = \$(bash -c 'exec 200>&-; $id')"
 expect 0 "" -- sh -c "test \$($id) != \$(\"\$0\" -- $id)" "$sim"
 
+expect 1 "cannot reach the node" -- env ANVIL_SIM_NODE='0 999 1' test -e /dev/kfd
+
 printf '\357\273\277# mine\r\nlike mi210\r\n\r\nproperty num_sdma_xgmi_engines 6\r\n' >"$work/mine"
 expect 0 "num_sdma_xgmi_engines 6" --machine "$work/mine" -- cat $nodes/2/properties
 printf 'gpus 2\ngpus many\n' >"$work/bad"

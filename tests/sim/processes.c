@@ -106,6 +106,24 @@ Test(processes, exec_gives_back_the_queues)
     kill_child(child);
 }
 
+static void close_all_and_copy(void *unused)
+{
+    (void)unused;
+    closefrom(3);
+    bare_open();
+
+    struct bare_queue queue = bare_queue(0, 0);
+
+    bare_finish(&queue);
+}
+
+Test(processes, a_child_that_closes_every_descriptor_stays_on_the_node)
+{
+    boot("mi300x", "gpus 1");
+    cr_assert_eq(exit_status(spawn(close_all_and_copy, NULL)), 0);
+    cr_assert_eq(counters_now().packets, 1);
+}
+
 static void copy_on_a_new_queue(void *unused)
 {
     (void)unused;
@@ -119,9 +137,6 @@ static void copy_on_a_new_queue(void *unused)
 
 Test(processes, a_forked_child_starts_afresh_and_harms_nothing)
 {
-#ifdef __SANITIZE_THREAD__
-    cr_skip_test("ThreadSanitizer allows no thread after the fork of a threaded process");
-#endif
     bare_start(NULL);
 
     struct bare_queue queue = bare_queue(0, 0);

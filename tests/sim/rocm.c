@@ -292,6 +292,21 @@ Test(rocm, a_missing_release_or_acquire_is_caught)
     cr_assert_not_null(strstr(anvil_sim_violation(1), "a system-scope release is missing"));
 }
 
+Test(rocm, strict_caches_want_an_acquire_even_for_memory_that_no_kernel_has_touched)
+{
+    start("mi300x", "gpus 1; check_caches strict");
+    bare_open();
+    anvil_sim_collect_violations();
+
+    struct bare_queue queue = bare_queue(0, 0);
+    uint8_t *source = patterned(0), *fresh = on_device(0), *sink = on_device(0);
+
+    kernel_copy(sink, source);
+    engine_copy(&queue, fresh, source);
+    kernel_copy(sink, fresh);
+    expect_violation("a system-scope acquire is missing");
+}
+
 static hipFunction_t compile_kernel(void)
 {
     static char code[256 * KIB];
