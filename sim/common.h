@@ -19,6 +19,9 @@
 
 #define PAGE_BYTES 4096
 
+/* Lets a library be preloaded ahead of AddressSanitizer. */
+#define ASAN_ANY_ORDER "verify_asan_link_order=0"
+
 #define MICROSECOND UINT64_C(1000)
 #define MILLISECOND UINT64_C(1000000)
 #define SECOND      UINT64_C(1000000000)

@@ -131,6 +131,10 @@ static bool preload(void)
     if (!realpath(path, library))
         return complain("cannot find %s: %s", path, strerror(errno));
 
+    /* For programs whose own defaults for AddressSanitizer hide the library's. */
+    if (!prepend_to_variable("ASAN_OPTIONS", ASAN_ANY_ORDER))
+        return false;
+
     /* LD_PRELOAD splits at spaces, and the library path does not. */
     if (strchr(library, ' ')) {
         char *slash = strrchr(library, '/');

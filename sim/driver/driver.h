@@ -109,7 +109,7 @@ struct mapping {
 };
 
 int driver_open(void);
-int driver_ioctl(int opener, uint32_t request, void *argument);
+int driver_ioctl(int opener, uint32_t code, void *argument);
 int driver_mmap(bool on_kfd, struct mapping *mapping);
 int render_ioctl(unsigned gpu, uint32_t request, void *argument);
 

@@ -181,37 +181,38 @@ static void stop_waiting(const struct waiter *waiter, struct kfd_event_data *dat
         data->age = event->age;
 }
 
-static uint32_t outcome(const struct waiter *waiters, const struct kfd_wait_events *request)
+static uint32_t outcome(const struct waiter *waiters, uint32_t count, bool all)
 {
     uint32_t woken = 0;
 
-    for (uint32_t i = 0; i < request->count; i++) {
+    for (uint32_t i = 0; i < count; i++) {
         if (!waiters[i].event)
             return WAIT_FAILED;
         woken += waiters[i].woken;
     }
-    return woken == request->count || (woken && !request->all) ? WAIT_COMPLETE : WAIT_TIMEOUT;
+    return woken == count || (woken && !all) ? WAIT_COMPLETE : WAIT_TIMEOUT;
 }
 
 int event_wait(union kfd_arguments *arguments)
 {
     struct kfd_wait_events *request = &arguments->wait_events;
-    struct waiter *waiters = calloc((size_t)request->count + 1, sizeof *waiters);
+    uint32_t count = request->count;
+    struct waiter *waiters = calloc((size_t)count + 1, sizeof *waiters);
     uint64_t end = host_time() + request->timeout_ms * MILLISECOND;
     struct timespec deadline = {(time_t)(end / SECOND), (long)(end % SECOND)};
 
     if (!waiters)
         return -ENOMEM;
-    for (uint32_t i = 0; i < request->count; i++)
+    for (uint32_t i = 0; i < count; i++)
         start_waiting(&waiters[i], &request->events[i]);
 
     /* Whoever waits has probably just rung a doorbell. */
     member_wake(process.member);
-    while ((request->result = outcome(waiters, request)) == WAIT_TIMEOUT &&
+    while ((request->result = outcome(waiters, count, request->all)) == WAIT_TIMEOUT &&
            (request->timeout_ms == UINT32_MAX || host_time() < end))
         pthread_cond_clockwait(&process.event_changed, &process.lock, CLOCK_MONOTONIC, &deadline);
 
-    for (uint32_t i = 0; i < request->count; i++)
+    for (uint32_t i = 0; i < count; i++)
         stop_waiting(&waiters[i], &request->events[i], request->result == WAIT_COMPLETE);
     free(waiters);
     return request->result == WAIT_FAILED ? -EIO : 0;

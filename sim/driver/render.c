@@ -8,7 +8,7 @@
 static void give_string(char *to, __kernel_size_t *length, const char *text)
 {
     if (to)
-        memcpy(to, text, MIN(*length, strlen(text)));
+        strncpy(to, text, *length);
     *length = strlen(text);
 }
 

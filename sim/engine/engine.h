@@ -251,7 +251,7 @@ void cache_release(unsigned gpu);
 struct hsa_kernel_dispatch_packet_s;
 
 /* Sets the queue's transfer or operand, or starts a stand-in. */
-void kernel_start(struct queue *queue, const struct hsa_kernel_dispatch_packet_s *dispatch);
+void kernel_start(struct queue *queue, const struct hsa_kernel_dispatch_packet_s *packet);
 bool kernel_done(struct queue *queue);
 
 /* False if no host function was registered under that name. */

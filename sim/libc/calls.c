@@ -214,5 +214,5 @@ EXPORT const char *sanitizer_options(void) __asm__("__asan_default_options");
 
 const char *sanitizer_options(void)
 {
-    return "verify_asan_link_order=0";
+    return ASAN_ANY_ORDER;
 }

@@ -91,8 +91,9 @@ static bool join(char normal[MAX_VIRTUAL_PATH], const char *path)
         size_t length = strcspn(path, "/");
 
         if (length == 2 && path[0] == '.' && path[1] == '.') {
-            while (used > 0 && normal[--used] != '/')
-                continue;
+            const char *slash = memrchr(normal, '/', used);
+
+            used = slash ? (size_t)(slash - normal) : 0;
         } else if (length != 1 || path[0] != '.') {
             if (used + 1 + length >= MAX_VIRTUAL_PATH)
                 return false;

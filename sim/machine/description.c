@@ -135,8 +135,8 @@ static bool set_list(struct list *list, struct line *line, bool (*parse)(const c
 {
     unsigned count = 0;
 
-    for (const char *word; (word = next_word(line));)
-        if (count == COUNT(list->items) || !parse(word, &list->items[count++]))
+    for (const char *word; (word = next_word(line)); count++)
+        if (count == COUNT(list->items) || !parse(word, &list->items[count]))
             return false;
     list->count = MAX(list->count, count);
     return count > 0;

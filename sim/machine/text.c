@@ -60,12 +60,14 @@ bool read_text(const char *path, char *text, size_t capacity)
     if (!file)
         return false;
 
+    memset(text, 0, capacity);
+
     size_t bytes = fread(text, 1, capacity, file);
     int error = ferror(file) ? errno : 0;
 
     fclose(file);
     errno = bytes == capacity ? EFBIG : error;
-    text[MIN(bytes, capacity - 1)] = '\0';
+    text[capacity - 1] = '\0';
     return errno == 0;
 }
 

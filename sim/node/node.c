@@ -42,7 +42,7 @@ static bool is_node_file(int file)
 {
     struct stat status;
 
-    return fstat(file, &status) == 0 && status.st_ino == origin.inode &&
+    return file >= 0 && fstat(file, &status) == 0 && status.st_ino == origin.inode &&
            status.st_size == FILE_BYTES;
 }
 

@@ -108,7 +108,7 @@ static const char *first_line(int folder, const char *path)
     int file = openat(folder, path, O_RDONLY);
 
     if (file < 0)
-        return strerror(errno);
+        return strerrorname_np(errno);
     memset(line, 0, sizeof line);
     cr_assert_gt(read(file, line, sizeof line - 1), 0);
     close(file);
@@ -127,8 +127,8 @@ Test(machines, sysfs_can_be_walked_in_each_way)
     cr_assert_not_null(nodes);
     cr_assert_str_eq(readdir(nodes)->d_name, "0");
     cr_assert_eq(strtoul(first_line(dirfd(nodes), "2/../3/./gpu_id"), NULL, 10), bare_gpu_id(1));
-    cr_assert_str_eq(first_line(dirfd(nodes), "4/gpu_id"), strerror(ENOENT));
-    cr_assert(fstat(dirfd(nodes), &status) == 0 && S_ISDIR(status.st_mode));
+    cr_assert_str_eq(first_line(dirfd(nodes), "4/gpu_id"), "ENOENT");
+    cr_assert(fstatat(dirfd(nodes), "2", &status, 0) == 0 && S_ISDIR(status.st_mode));
     closedir(nodes);
 
     cr_assert_eq(scandir(TOPOLOGY "/nodes/2/io_links", &entries, NULL, alphasort), 2);
@@ -148,9 +148,9 @@ Test(machines, files_can_be_taken_away)
     boot("mi300x", NULL);
     cr_assert_str_eq(first_line(AT_FDCWD, physical_id), "4\n");
     boot(NULL, "xgmi_physical_id no; kfd forbidden");
-    cr_assert_str_eq(first_line(AT_FDCWD, physical_id), strerror(ENOENT));
-    cr_assert_str_eq(first_line(AT_FDCWD, "/dev/kfd"), strerror(EACCES));
+    cr_assert_str_eq(first_line(AT_FDCWD, physical_id), "ENOENT");
+    cr_assert_str_eq(first_line(AT_FDCWD, "/dev/kfd"), "EACCES");
     boot(NULL, "kfd absent");
-    cr_assert_str_eq(first_line(AT_FDCWD, "/dev/kfd"), strerror(ENOENT));
+    cr_assert_str_eq(first_line(AT_FDCWD, "/dev/kfd"), "ENOENT");
     cr_assert_neq(access(TOPOLOGY, F_OK), 0);
 }

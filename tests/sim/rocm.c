@@ -144,6 +144,7 @@ Test(rocm, hip_copies_every_way)
     for (size_t i = 0; i < sizeof sizes / sizeof *sizes; i++) {
         OK(hipMemcpy(first, pattern + i, sizes[i], hipMemcpyHostToDevice));
         OK(hipMemcpyAsync(second, first, sizes[i], hipMemcpyDeviceToDevice, NULL));
+        /* NOLINTNEXTLINE(clang-analyzer-optin.core.EnumCastOutOfRange) */
         OK(hipMemcpyAsync(third, second, sizes[i], DEVICE_TO_DEVICE_NO_CU, NULL));
         OK(hipMemcpyPeerAsync(peer, 1, third, 0, sizes[i], NULL));
         OK(hipDeviceSynchronize());
