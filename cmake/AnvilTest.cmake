@@ -28,7 +28,7 @@ function(anvil_add_command_test name)
   set(environment
       "ASAN_OPTIONS=abort_on_error=1:protect_shadow_gap=0"
       "LSAN_OPTIONS=suppressions=${support}/leaks.supp:print_suppressions=0"
-      "TSAN_OPTIONS=halt_on_error=1:suppressions=${support}/races.supp")
+      "TSAN_OPTIONS=halt_on_error=1:atexit_sleep_ms=0:suppressions=${support}/races.supp")
   set_tests_properties(${names} PROPERTIES TIMEOUT 300 SKIP_RETURN_CODE 77
                        ENVIRONMENT "${environment}")
 endfunction()
