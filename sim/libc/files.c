@@ -1,6 +1,6 @@
 /*
- * Opens the simulator's files. Each descriptor is a memory file. A device's or a folder's is empty
- * and bears its identity in its size, which dup, fork and exec preserve with no table to keep.
+ * Opens the simulator's files. Each descriptor is a memory file that bears its identity in its
+ * modification time, which dup, fork and exec preserve with no table to keep.
  */
 #include "libc/files.h"
 
@@ -16,9 +16,9 @@
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
-#define SIZE_MARK    UINT64_C(0x51a7d0)
-#define RENDER_MAJOR 226
-#define KFD_MAJOR    235
+#define NANOSECONDS_MARK 0x51a7d0
+#define RENDER_MAJOR     226
+#define KFD_MAJOR        235
 
 /* Other libraries' constructors may come before this one, and reach it through file_find. */
 __attribute__((constructor)) static void attach_once(void)
@@ -39,12 +39,13 @@ void *hidden_function(_Atomic(void *) *cache, const char *name)
 
 static struct descriptor identify(const struct stat *status)
 {
-    uint64_t size = (uint64_t)status->st_size;
+    uint64_t label = (uint64_t)status->st_mtim.tv_sec;
 
-    if (size >> 40 != SIZE_MARK || status->st_nlink != 0)
+    if (status->st_mtim.tv_nsec != NANOSECONDS_MARK || status->st_nlink != 0 ||
+        label >> 32 > FILE_RENDER)
         return (struct descriptor){.kind = FILE_REAL};
     attach_once();
-    return (struct descriptor){(uint8_t)(size >> 32), (uint32_t)size, status->st_ino};
+    return (struct descriptor){label >> 32, (uint32_t)label, status->st_ino};
 }
 
 struct descriptor descriptor_identify(int descriptor)
@@ -58,10 +59,29 @@ struct descriptor descriptor_identify(int descriptor)
     return identify(&status);
 }
 
-static void set_type(struct stat *status, enum file_kind kind, unsigned gpu)
+static unsigned value_of(const struct file *file)
 {
-    status->st_nlink = 1;
-    status->st_size = kind == FILE_TEXT ? PAGE_BYTES : 0;
+    unsigned hash = 0;
+
+    if (file->kind == FILE_KFD)
+        return (unsigned)getpid();
+    if (file->kind == FILE_RENDER)
+        return file->gpu;
+    for (const char *letter = file->path; *letter; letter++)
+        hash = hash * 16777619 ^ (unsigned char)*letter;
+    return hash;
+}
+
+/* The same whether it is asked of a path or of a descriptor: cp and tar compare the two. */
+static void set_status(struct stat *status, enum file_kind kind, unsigned value, off_t bytes)
+{
+    *status = (struct stat){
+        .st_ino = (ino_t)kind << 32 | value,
+        .st_nlink = 1,
+        .st_size = kind == FILE_TEXT ? bytes : 0,
+        .st_blksize = PAGE_BYTES,
+        .st_blocks = kind == FILE_TEXT ? PAGE_BYTES / 512 : 0,
+    };
     if (kind == FILE_TEXT) {
         status->st_mode = S_IFREG | 0444;
     } else if (kind == FILE_FOLDER) {
@@ -70,7 +90,7 @@ static void set_type(struct stat *status, enum file_kind kind, unsigned gpu)
         status->st_mode = S_IFCHR | 0666;
         status->st_rdev = kind == FILE_KFD
                               ? makedev(KFD_MAJOR, 0)
-                              : makedev(RENDER_MAJOR, node->machine.gpus[gpu].render_minor);
+                              : makedev(RENDER_MAJOR, node->machine.gpus[value].render_minor);
     }
 }
 
@@ -79,7 +99,7 @@ void descriptor_disguise(struct stat *status)
     struct descriptor descriptor = identify(status);
 
     if (descriptor.kind != FILE_REAL)
-        set_type(status, descriptor.kind, descriptor.value);
+        set_status(status, descriptor.kind, descriptor.value, status->st_size);
 }
 
 /* Appends a path's components, and resolves "." and "..": these folders hold no symbolic link. */
@@ -155,8 +175,7 @@ int file_access(const struct file *file, int mode)
 
 int file_open(const struct file *file, int flags)
 {
-    uint64_t value = file->kind == FILE_KFD ? (uint64_t)getpid() : file->gpu;
-    uint64_t size = SIZE_MARK << 40 | (uint64_t)file->kind << 32 | value;
+    struct timespec label = {(time_t)file->kind << 32 | value_of(file), NANOSECONDS_MARK};
     int rc;
 
     if (file_access(file, (flags & O_ACCMODE) == O_RDONLY ? R_OK : W_OK) != 0)
@@ -170,8 +189,8 @@ int file_open(const struct file *file, int flags)
 
     if (descriptor < 0)
         return -1;
-    if (file->kind == FILE_TEXT ? pwrite(descriptor, file->text, file->bytes, 0) >= 0
-                                : ftruncate(descriptor, (off_t)size) == 0)
+    if ((file->kind != FILE_TEXT || pwrite(descriptor, file->text, file->bytes, 0) >= 0) &&
+        futimens(descriptor, (struct timespec[]){label, label}) == 0)
         return descriptor;
     rc = errno;
     close(descriptor);
@@ -182,9 +201,6 @@ int file_status(const struct file *file, struct stat *status)
 {
     if (file_access(file, F_OK) != 0)
         return -1;
-    *status = (struct stat){.st_blksize = PAGE_BYTES};
-    for (const char *letter = file->path; *letter; letter++)
-        status->st_ino = status->st_ino * 131 + (unsigned char)*letter;
-    set_type(status, file->kind, file->gpu);
+    set_status(status, file->kind, value_of(file), (off_t)file->bytes);
     return 0;
 }

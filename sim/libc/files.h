@@ -40,10 +40,10 @@ int file_open(const struct file *file, int flags);
 int file_status(const struct file *file, struct stat *status);
 int file_access(const struct file *file, int mode);
 
-/* What an open descriptor stands for. Text files count as real: they are, by then. */
+/* What an open descriptor stands for. */
 struct descriptor {
     enum file_kind kind;
-    unsigned value; /* a render node's GPU, or the process that opened KFD */
+    unsigned value; /* a render node's GPU, the process that opened KFD, or a path's hash */
     uint64_t inode; /* the same through dup, and different for each open */
 };
 

@@ -56,9 +56,8 @@ expect 125 "too large" --machine /dev/zero -- true
 
 # A capture of a simulated machine is that machine again.
 mkdir "$work/capture"
-"$sim" --machine mi308x -- sh -c 'for file in $0/*/properties $0/*/gpu_id $0/*/*_links/*/properties
-    do mkdir -p "$1/${file%/*}" && cat "$file" >"$1/$file"; done' $nodes "$work/copy"
-mv "$work/copy/${nodes%/nodes}" "$work/capture/kfd"
+"$sim" --machine mi308x -- cp -r "${nodes%/nodes}" "$work/capture/kfd"
+chmod -R u+w "$work/capture"
 echo 6 >"$work/capture/kfd/nodes/2/xgmi_physical_id"
 all="cat $nodes/*/gpu_id $nodes/*/properties $nodes/*/*_links/*/properties | cksum"
 expect 0 "$("$sim" --machine mi308x -- sh -c "$all")" --machine "$work/capture" -- sh -c "$all"
