@@ -1,0 +1,235 @@
+/*
+ * Fails each driver call and each allocation of a whole job in turn. The step that meets the
+ * failure must name it and then work when repeated; the job must end right and leave nothing.
+ */
+#include "faults/inject.h"
+#include "support/node.h"
+
+#include <anvil/hip.h>
+#include <anvil/topology.h>
+
+enum {
+    BYTES = 64 << 10,
+    RANGES = 256,
+    RANGE_BYTES = BYTES / RANGES,
+};
+
+static unsigned char *src, *dst;
+static hipStream_t stream;
+
+static struct job {
+    struct anvil_context *context;
+    struct anvil_channel *channels[2], *kernel_fed;
+    uint64_t *counter, *host_counter;
+    struct anvil_handle handle;
+    void *imported;
+} job;
+
+static int open_context(void)
+{
+    return anvil_open(NULL, &job.context);
+}
+
+static int connect_two(void)
+{
+    return anvil_connect(job.context, gpus[0], gpus[1], NULL, 2, job.channels);
+}
+
+static int connect_for_kernels(void)
+{
+    struct anvil_channel_options options = {sizeof options, .kernel_fed = true};
+
+    return anvil_connect(job.context, gpus[0], gpus[1], &options, 1, &job.kernel_fed);
+}
+
+static int create_counter(void)
+{
+    return anvil_counter_create(job.context, gpus[1], 1, &job.counter);
+}
+
+static int create_host_counter(void)
+{
+    return anvil_counter_create(job.context, ANVIL_HOST, 1, &job.host_counter);
+}
+
+static int export_destination(void)
+{
+    return anvil_export(job.context, dst, 4 * BYTES, &job.handle);
+}
+
+static int import_destination(void)
+{
+    return anvil_import(job.context, gpus[0], &job.handle, &job.imported);
+}
+
+/* Every other range, backwards and in two sizes, so that the list must be sorted and spills. */
+static int copy_list(void)
+{
+    struct anvil_range ranges[2 * RANGES];
+
+    for (size_t i = 0; i < RANGES; i++) {
+        size_t at = (RANGES - 1 - i) * RANGE_BYTES, cut = 1 + i % 7;
+
+        ranges[i] = (struct anvil_range){(char *)job.imported + at, src + at, cut};
+        ranges[RANGES + i] = (struct anvil_range){dst + at + cut, src + at + cut, RANGE_BYTES - cut};
+    }
+
+    int rc = anvil_copy_list(job.channels[0], ranges, RANGES, NULL);
+    return rc ? rc : anvil_copy_list(job.channels[0], ranges + RANGES, RANGES, NULL);
+}
+
+static int submit_batch(void)
+{
+    struct anvil_batch *batch;
+    int rc = anvil_batch_create(job.channels[0], &batch);
+
+    if (rc)
+        return rc;
+    for (size_t at = 0; at < BYTES; at += RANGE_BYTES)
+        anvil_batch_copy(batch, dst + BYTES + at, src + at, RANGE_BYTES);
+    anvil_batch_signal(batch, job.counter, 1);
+    rc = anvil_batch_submit(batch, NULL);
+    anvil_batch_destroy(batch);
+    return rc ? rc : anvil_counter_wait(job.context, job.counter, 1, PATIENCE);
+}
+
+/* A plan that fails is left to anvil_close. */
+static int launch_plan(void)
+{
+    struct anvil_plan *plan;
+    struct anvil_channel *channel;
+    uint64_t *credit;
+    anvil_ticket_t ticket;
+    int rc;
+
+    if ((rc = anvil_plan_create(job.context, &plan)) ||
+        (rc = anvil_plan_connect(plan, gpus[1], gpus[0], NULL, &channel)) ||
+        (rc = anvil_plan_credits(plan, gpus[1], 1, &credit)))
+        return rc;
+    anvil_plan_give(plan, job.channels[0], credit, 1);
+    anvil_plan_take(plan, channel, credit, 1);
+    anvil_plan_copy(plan, channel, dst + 2 * BYTES, src, BYTES);
+    anvil_plan_explain(plan, "a get of %d bytes", BYTES);
+    if ((rc = anvil_plan_finish(plan)) || (rc = anvil_plan_launch(plan, &ticket)))
+        return rc;
+    return anvil_plan_wait(plan, ticket, PATIENCE);
+}
+
+static int copy_on_stream(void)
+{
+    int rc = anvil_stream_copy(job.channels[1], dst + 3 * BYTES, src, BYTES, stream);
+
+    return rc ? rc : anvil_stream_synchronize(job.context, stream);
+}
+
+static int load_topology(void)
+{
+    struct anvil_topology *topology;
+    int rc = anvil_topology_load(NULL, NULL, &topology);
+
+    if (!rc)
+        anvil_topology_free(topology);
+    return rc;
+}
+
+static int (*const steps[])(void) = {
+    open_context,       connect_two,        connect_for_kernels, create_counter,
+    create_host_counter, export_destination, import_destination,  copy_list,
+    submit_batch,       launch_plan,        copy_on_stream,      load_topology,
+};
+
+/* Leaves the context open. Returns how many steps failed. */
+static unsigned run_job(unsigned nth)
+{
+    unsigned failures = 0;
+
+    job = (struct job){0};
+    fill_buffer(src, BYTES, nth);
+    for (size_t i = 0; i < sizeof steps / sizeof *steps; i++) {
+        anvil_copy(NULL, NULL, NULL, 0, NULL); /* so that a stale sentence would show */
+
+        int rc = steps[i]();
+        if (!rc)
+            continue;
+        failures++;
+        cr_assert(rc < 0 && !strstr(anvil_last_error(), "channel is NULL"),
+                  "call %u, step %zu gave %d and no sentence", nth, i, rc);
+        cr_assert_eq(steps[i](), 0, "call %u, step %zu again: %s", nth, i, anvil_last_error());
+    }
+    for (size_t part = 0; part < 4; part++)
+        assert_pattern(dst + part * BYTES, BYTES, nth);
+    return failures;
+}
+
+static void sweep(void (*arm)(unsigned nth), bool (*pending)(void))
+{
+    unsigned failures = 0;
+
+    simulate(NULL, "gpus 2; hive_size 2");
+    open_node(NULL);
+    src = new_buffer(0, BYTES);
+    dst = new_buffer(1, 4 * BYTES);
+    cr_assert(hipSetDevice(0) == hipSuccess && hipStreamCreate(&stream) == hipSuccess);
+    assert_ok(anvil_close(context));
+    context = NULL;
+
+    /* HIP and ROCr keep what they set up on first use. */
+    cr_assert_eq(run_job(0), 0);
+    assert_ok(anvil_close(job.context));
+
+    for (unsigned nth = 1, reached = true; reached; nth++) {
+        struct anvil_sim_counters before = sim_counters();
+
+        arm(nth);
+        failures += run_job(nth);
+        reached = !pending();
+        arm(0);
+        assert_ok(anvil_close(job.context));
+        cr_assert_eq(sim_counters().live_queues, before.live_queues, "call %u", nth);
+        cr_assert_eq(sim_counters().live_buffers, before.live_buffers, "call %u", nth);
+    }
+    cr_assert_geq(failures, 20);
+    cr_assert_eq(hipStreamDestroy(stream), hipSuccess);
+}
+
+static void fail_driver_call(unsigned nth)
+{
+    anvil_sim_fail_call(ANVIL_SIM_ANY_CALL, nth, ENOMEM);
+}
+
+TestSuite(faults, .fini = close_node, .timeout = 280);
+
+Test(faults, in_each_driver_call)
+{
+    sweep(fail_driver_call, anvil_sim_failure_pending);
+}
+
+Test(faults, in_each_allocation_and_runtime_call)
+{
+    sweep(inject_failure, injection_pending);
+}
+
+Test(faults, in_teardown_are_reported_and_made_good_at_close)
+{
+    const enum anvil_sim_call calls[] = {ANVIL_SIM_DESTROY_QUEUE, ANVIL_SIM_UNMAP_MEMORY,
+                                         ANVIL_SIM_FREE_MEMORY};
+
+    simulate(NULL, NULL);
+    open_node(NULL);
+    assert_ok(anvil_disconnect(open_channel(0, 1, NULL)));
+
+    struct anvil_sim_counters before = sim_counters();
+    for (size_t i = 0; i < sizeof calls / sizeof *calls; i++) {
+        struct anvil_context *other;
+        struct anvil_channel *channel;
+
+        assert_ok(anvil_open(NULL, &other));
+        assert_ok(anvil_connect(other, gpus[0], gpus[1], NULL, 1, &channel));
+        /* libhsakmt unmaps and frees a page of its own first, and tells nobody if it cannot. */
+        anvil_sim_fail_call(calls[i], i ? 2 : 1, EIO);
+        assert_error(anvil_disconnect(channel), EIO, "the driver would not");
+        assert_ok(anvil_close(other));
+        cr_assert_eq(sim_counters().live_queues, before.live_queues);
+        cr_assert_eq(sim_counters().live_buffers, before.live_buffers);
+    }
+}
