@@ -155,9 +155,7 @@ int driver_free(void *memory, size_t bytes)
 {
     if (!memory)
         return 0;
-    /* The driver frees only what is unmapped, so the second call speaks for both. */
-    hsaKmtUnmapMemoryToGPU(memory);
-    if (hsaKmtFreeMemory(memory, bytes))
+    if (hsaKmtUnmapMemoryToGPU(memory) || hsaKmtFreeMemory(memory, bytes))
         return fail(EIO, "the driver would not free %zu bytes at %p: see dmesg", bytes, memory);
     return 0;
 }
