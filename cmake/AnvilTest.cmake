@@ -31,6 +31,9 @@ function(anvil_add_command_test name)
       "TSAN_OPTIONS=halt_on_error=1:atexit_sleep_ms=0:suppressions=${support}/races.supp")
   set_tests_properties(${names} PROPERTIES TIMEOUT 300 SKIP_RETURN_CODE 77
                        ENVIRONMENT "${environment}")
+  if(arg_SLOW)
+    set_tests_properties(${names} PROPERTIES LABELS slow COST 100) # so that they start first
+  endif()
 endfunction()
 
 # anvil_add_test(NAME [NO_GPU] [ADVERSARIAL] [SLOW] SOURCES ... [LIBRARIES ...]): a Criterion suite.

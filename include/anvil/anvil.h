@@ -4,8 +4,9 @@
  * Errors. Calls return 0 or a negative errno, and anvil_last_error() then says what failed and
  * what to do. Nothing here exits, prints, or waits without a deadline.
  *
- * Pointers. As with memcpy they must be valid: mapped on the channel's local GPU. Memory from
- * hipMalloc, hipHostMalloc, hipHostRegister, anvil_import and anvil_counter_create is.
+ * Pointers. As with memcpy they must be valid: mapped on the channel's local GPU. That holds for
+ * the memory of that GPU and of the peers it has connected to, for pinned host memory (by its
+ * device pointer), and for imports. A bad pointer ends all the process's work on the GPU.
  *
  * Caches. "Landed" means in memory: the engines bypass the shaders' caches. Synchronise with your
  * kernels yourself, or let anvil/hip.h order the work on a stream.
@@ -50,7 +51,7 @@ enum anvil_log_level {
     ANVIL_LOG_INFO,    /* a channel was opened or closed */
 };
 
-/* May be called from any thread that uses the context, and must not call back into anvil. */
+/* May be called from any thread, and must not call back into anvil. */
 typedef void anvil_log_fn(void *user, enum anvil_log_level level, const char *message);
 
 struct anvil_options {
@@ -100,7 +101,9 @@ struct anvil_channel_options {
 /*
  * Opens `count` channels, or none, from `local` to `peer`: another GPU, `local` itself or
  * ANVIL_HOST. Each takes a hardware queue, and creating one briefly pauses all queues of the
- * node, so connect once. One channel fills one link. -ENOSPC: no engine has a free queue.
+ * node, so connect once. One channel fills one link. It enables HIP's peer access from `local`.
+ *
+ * -ENOSPC: no engine has a free queue. -ETIMEDOUT: none answers. -ENOTSUP: an unsupported GPU.
  */
 int anvil_connect(struct anvil_context *context, anvil_gpu_t local, anvil_gpu_t peer,
                   const struct anvil_channel_options *options, unsigned count,

@@ -36,9 +36,10 @@ static inline struct footprint footprint_of_copy(const void *dst, const void *sr
     return (struct footprint){interval_at(src, bytes), interval_at(dst, bytes)};
 }
 
+/* What only reads is a wait, and no later packet can overtake that. */
 static inline bool footprint_is_empty(struct footprint footprint)
 {
-    return !(footprint.reads.end | footprint.writes.end);
+    return !footprint.writes.end;
 }
 
 static inline struct footprint footprint_around(struct footprint a, struct footprint b)

@@ -247,6 +247,7 @@ int script_wait(struct script *script, const uint64_t *counter, uint64_t target)
         return rc;
     script_advance(script, anvil_encode_poll(script_end(script), ANVIL_HEADER_POLL_GE,
                                              (uintptr_t)counter, (uint32_t)target));
+    script_touch(script, (struct footprint){interval_at(counter, sizeof *counter), NO_INTERVAL});
     return 0;
 }
 

@@ -288,14 +288,25 @@ submit_directly(struct anvil_channel *channel, bool copies, struct anvil_range c
     return true;
 }
 
+/* Its arguments are anvil_copy's own, so that anvil_copy jumps to it and needs no stack frame. */
+__attribute__((noinline, cold)) static int copy_in_general(struct anvil_channel *channel, void *dst,
+                                                           const void *src, size_t bytes,
+                                                           anvil_ticket_t *ticket)
+{
+    return submit_in_general(channel, (struct anvil_range){dst, src, bytes}, false, NULL, 0,
+                             ticket);
+}
+
 int anvil_copy(struct anvil_channel *channel, void *dst, const void *src, size_t bytes,
                anvil_ticket_t *ticket)
 {
     struct anvil_range copy = {dst, src, bytes};
 
-    if (__builtin_expect(submit_directly(channel, true, copy, false, NULL, 0, ticket), true))
+    /* With a ticket and without, the compiler makes shorter code than for both at once. */
+    if (ticket ? submit_directly(channel, true, copy, false, NULL, 0, ticket)
+               : submit_directly(channel, true, copy, false, NULL, 0, NULL))
         return 0;
-    return submit_in_general(channel, copy, false, NULL, 0, ticket);
+    return copy_in_general(channel, dst, src, bytes, ticket);
 }
 
 int anvil_signal(struct anvil_channel *channel, uint64_t *counter, uint64_t add,

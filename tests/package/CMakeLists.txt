@@ -4,7 +4,7 @@ if(ANVIL_SANITIZE)
 endif()
 
 foreach(way headers symbols archive deb fetch-content)
-  anvil_add_command_test(package.${way} NO_GPU
+  anvil_add_command_test(package.${way} NO_GPU SLOW
                          COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/adopt ${way} ${folders})
 endforeach()
 set_tests_properties(package.archive package.deb package.fetch-content

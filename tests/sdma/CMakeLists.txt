@@ -7,3 +7,7 @@ anvil_add_test(share ADVERSARIAL SOURCES share.c LIBRARIES ${libraries})
 anvil_add_test(engines SOURCES engines.c LIBRARIES ${libraries})
 anvil_add_test(errors SOURCES errors.c stalls.c LIBRARIES ${libraries})
 anvil_add_test(soak SLOW SOURCES soak.c LIBRARIES ${libraries})
+
+get_directory_property(parts DIRECTORY ${PROJECT_SOURCE_DIR}/src DEFINITION anvil_parts)
+anvil_add_test(gfx950 SOURCES gfx950.c LIBRARIES anvil_test_node ${parts})
+target_link_options(test-gfx950 PRIVATE LINKER:--wrap=runtime_start,--wrap=hsaKmtGetNodeProperties)

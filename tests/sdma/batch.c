@@ -137,6 +137,17 @@ Test(batch, holds_later_work_behind_a_wait)
     assert_like_model();
 }
 
+Test(batch, waits_on_what_an_earlier_call_wrote)
+{
+    prepare(0);
+    uint64_t *gate = new_counters(1, 1);
+
+    assert_ok(anvil_copy(channel, gate, src, 1, NULL));
+    anvil_batch_wait(batch, gate, 0);
+    assert_ok(anvil_batch_submit(batch, NULL));
+    cr_assert_eq(info_of(channel).hazard_fences, 1);
+}
+
 Test(batch, stamps_the_time_around_a_copy)
 {
     prepare(0);
