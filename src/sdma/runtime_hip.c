@@ -7,6 +7,7 @@
 #include <hsa/hsa_ext_amd.h>
 
 #include <pthread.h>
+#include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -43,10 +44,14 @@ static void *run_errand(void *argument)
     /* Otherwise an allocation would ruin a capture that another thread has under way. */
     hipStreamCaptureMode mode = hipStreamCaptureModeRelaxed;
     hipError_t result = hipThreadExchangeStreamCaptureMode(&mode);
+    stack_t signal_stack;
 
+    sigaltstack(NULL, &signal_stack);
     if (!result && errand->device != NO_DEVICE)
         result = hipSetDevice(errand->device);
     errand->result = result ? result : (hipError_t)errand->calls(errand->argument);
+    /* HIP's compiler may have put in its own, which ASan would try to unmap as the thread ends. */
+    sigaltstack(&signal_stack, NULL);
     leave(errand);
     return NULL;
 }
