@@ -3,7 +3,6 @@ anvil_add_test(encoding NO_GPU SOURCES encoding.c ${PROJECT_SOURCE_DIR}/src/sdma
 
 set(libraries anvil_test_node anvil rocm::hsa)
 anvil_add_test(conformance ADVERSARIAL SOURCES copy.c batch.c programs.c LIBRARIES ${libraries})
-anvil_add_test(share ADVERSARIAL SOURCES share.c LIBRARIES ${libraries})
 anvil_add_test(engines SOURCES engines.c LIBRARIES ${libraries})
 anvil_add_test(errors SOURCES errors.c stalls.c LIBRARIES ${libraries})
 anvil_add_test(soak SLOW SOURCES soak.c LIBRARIES ${libraries})
@@ -11,3 +10,10 @@ anvil_add_test(soak SLOW SOURCES soak.c LIBRARIES ${libraries})
 get_directory_property(parts DIRECTORY ${PROJECT_SOURCE_DIR}/src DEFINITION anvil_parts)
 anvil_add_test(gfx950 SOURCES gfx950.c LIBRARIES anvil_test_node ${parts})
 target_link_options(test-gfx950 PRIVATE LINKER:--wrap=runtime_start,--wrap=hsaKmtGetNodeProperties)
+
+add_executable(exporter exporter.c)
+set_target_properties(exporter PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+target_link_libraries(exporter PRIVATE anvil rocm::hip)
+anvil_add_test(share ADVERSARIAL SOURCES share.c LIBRARIES ${libraries})
+target_compile_definitions(test-share PRIVATE EXPORTER="$<TARGET_FILE:exporter>")
+add_dependencies(test-share exporter)

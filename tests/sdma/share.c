@@ -1,21 +1,15 @@
 /* Export and import, within a process and between processes. */
+#include "exporter.h"
 #include "support/node.h"
 
-#include <hip/hip_runtime_api.h>
-
 #include <signal.h>
-#include <stdio.h>
+#include <spawn.h>
 #include <stdlib.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 TestSuite(share, .fini = close_node, .timeout = 120);
-
-enum {
-    SLICE_OFFSET = 4099,
-    SLICE = 100003,
-};
 
 Test(share, works_inside_one_process)
 {
@@ -77,85 +71,30 @@ Test(share, refuses_a_handle_with_any_byte_changed_or_withdrawn)
     cr_assert_eq(memory, buffer + 39);
 }
 
-/* The other process: it exports a slice and a counter, and then does as it is told. */
-
-struct offer {
-    anvil_gpu_t gpu;
-    struct anvil_handle slice, counter;
-};
-
-enum order {
-    ORDER_CHECK_SLICE = 'c',
-    ORDER_WITHDRAW = 'w',
-    ORDER_COPY_FOR_EVER = 'f',
-    ORDER_EXIT_WITHOUT_CLOSE = 'x',
-};
-
 static pid_t peer;
 static int line;
-
-static void need(bool condition)
-{
-    if (!condition) {
-        fprintf(stderr, "in the exporter: %s\n", anvil_last_error());
-        _exit(1);
-    }
-}
-
-static void serve(void)
-{
-    static unsigned char expected[SLICE], found[SLICE];
-    struct anvil_channel *channel;
-    unsigned char *buffer;
-    uint64_t *counter;
-    struct offer offer = {0};
-    char order;
-
-    need(!anvil_open(NULL, &context) && !anvil_gpu_from_hip(context, 0, &offer.gpu) &&
-         !hipMalloc((void **)&buffer, MiB) &&
-         !anvil_counter_create(context, offer.gpu, 2, &counter) &&
-         !anvil_export(context, buffer + SLICE_OFFSET, SLICE, &offer.slice) &&
-         !anvil_export(context, counter + 1, sizeof *counter, &offer.counter) &&
-         write(line, &offer, sizeof offer) == sizeof offer);
-    while (read(line, &order, 1) == 1) {
-        if (order == ORDER_CHECK_SLICE) {
-            need(!anvil_counter_wait(context, counter + 1, 1, PATIENCE));
-            make_pattern(expected, SLICE, 2);
-            download(found, buffer + SLICE_OFFSET, SLICE);
-            need(memcmp(found, expected, SLICE) == 0);
-        } else if (order == ORDER_WITHDRAW) {
-            need(!anvil_unexport(context, &offer.slice));
-        } else {
-            need(!anvil_connect(context, offer.gpu, offer.gpu, NULL, 1, &channel) &&
-                 !anvil_copy(channel, buffer + MiB / 2, buffer, MiB / 2, NULL));
-        }
-        need(write(line, &order, 1) == 1);
-        while (order == ORDER_COPY_FOR_EVER)
-            need(!anvil_copy(channel, buffer + MiB / 2, buffer, MiB / 2, NULL));
-        if (order == ORDER_EXIT_WITHOUT_CLOSE)
-            _exit(0);
-    }
-    _exit(anvil_close(context) != 0);
-}
 
 /* Each process sees one GPU, and calls it device 0. */
 static struct offer start_peer(const char *variable, const char *ours, const char *theirs,
                                bool on_another_node)
 {
+    char program[] = EXPORTER, *arguments[] = {program, on_another_node ? program : NULL, NULL};
+    posix_spawn_file_actions_t actions;
     struct offer offer;
     int ends[2];
 
     if (anvil_sim_present() || on_another_node)
         simulate(NULL, "oam 0 1 2 3 4 5 6 7");
-    cr_assert_eq(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends), 0);
-    peer = fork();
-    line = ends[!peer];
-    close(ends[!!peer]);
-    setenv(variable, peer ? ours : theirs, 1);
-    if (!peer) {
-        need(!on_another_node || !anvil_sim_boot(NULL, NULL));
-        serve();
-    }
+    cr_assert_eq(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends), 0);
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_adddup2(&actions, ends[1], STDIN_FILENO);
+    setenv(variable, theirs, 1);
+    cr_assert_eq(posix_spawn(&peer, program, &actions, NULL, arguments, environ), 0);
+    posix_spawn_file_actions_destroy(&actions);
+    line = ends[0];
+    close(ends[1]);
+
+    setenv(variable, ours, 1);
     open_node(NULL);
     cr_assert_eq(read(line, &offer, sizeof offer), sizeof offer);
     return offer;
@@ -163,9 +102,16 @@ static struct offer start_peer(const char *variable, const char *ours, const cha
 
 static void tell(enum order order)
 {
+    static unsigned char expected[SLICE], found[SLICE];
     char byte = (char)order;
 
-    cr_assert(write(line, &byte, 1) == 1 && read(line, &byte, 1) == 1, "the exporter failed");
+    cr_assert_eq(write(line, &byte, 1), 1);
+    if (order == ORDER_SEND_SLICE) {
+        make_pattern(expected, SLICE, 2);
+        cr_assert_eq(read(line, found, SLICE), SLICE);
+        cr_assert_arr_eq(found, expected, SLICE);
+    }
+    cr_assert_eq(read(line, &byte, 1), 1, "the exporter failed");
 }
 
 static int reap_peer(void)
@@ -189,7 +135,7 @@ static struct anvil_channel *send_slice(struct offer offer)
     assert_ok(anvil_connect(context, gpus[0], offer.gpu, NULL, 1, &channel));
     fill_buffer(src, SLICE, 2);
     assert_ok(anvil_copy_signal(channel, slice, src, SLICE, counter, 1, NULL));
-    tell(ORDER_CHECK_SLICE);
+    tell(ORDER_SEND_SLICE);
     assert_error(anvil_export(context, slice, SLICE, &offer.slice), ENOTSUP, "an import");
     assert_ok(anvil_unimport(context, slice));
     return channel;

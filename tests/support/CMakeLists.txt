@@ -10,6 +10,7 @@ target_link_libraries(anvil_test_node PUBLIC anvil_headers rocm::hip PkgConfig::
 
 if(ANVIL_SANITIZE)
   add_executable(canary canary.c)
+  set_target_properties(canary PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
   target_link_libraries(canary PRIVATE anvil_criterion)
   anvil_add_command_test(sanitizer-canary COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/expect-failure
                          "detected memory leaks|data race" $<TARGET_FILE:canary>)
