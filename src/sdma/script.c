@@ -256,7 +256,8 @@ int script_timestamp(struct script *script, uint64_t *slot)
     int rc;
 
     if ((rc = check_word(script->channel, slot, TIMESTAMP_ALIGNMENT, "timestamp slot")) ||
-        (rc = script_barrier(script)) || (rc = script_reserve(script, ANVIL_TIMESTAMP_DWORDS)))
+        (rc = script_reserve(script, ANVIL_FENCE_DWORDS + ANVIL_TIMESTAMP_DWORDS)) ||
+        (rc = script_barrier(script)))
         return rc;
     script_advance(script, anvil_encode_timestamp(script_end(script), (uintptr_t)slot));
     touch_by_writing(script, slot, sizeof *slot);

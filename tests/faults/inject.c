@@ -24,12 +24,17 @@ bool injection_pending(void)
     return countdown > 0;
 }
 
+static bool strikes(void)
+{
+    return countdown > 0 && atomic_fetch_sub(&countdown, 1) == 1;
+}
+
 /* The build links the library's calls to each name that begins a WRAP line to its wrapper. */
 #define WRAP(name, type, failure, parameters, arguments)                                           \
     __typeof__(name) __wrap_##name;                                                                \
     type __wrap_##name parameters                                                                  \
     {                                                                                              \
-        if (countdown <= 0 || --countdown)                                                         \
+        if (!strikes())                                                                            \
             return name arguments;                                                                 \
         errno = ENOMEM;                                                                            \
         return failure;                                                                            \
