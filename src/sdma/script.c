@@ -34,12 +34,11 @@ int script_finish(struct script *script, int rc, struct anvil_channel *channel,
 
 int script_grow(struct script *script, size_t dwords)
 {
-    if (dwords > MAX_SCRIPT_DWORDS - script->length)
+    if (script->length + dwords > MAX_SCRIPT_DWORDS)
         return fail(E2BIG, "this work needs more than 4 GiB of packets: submit it in parts");
 
     size_t capacity = anvil_max(script->length + dwords, 2 * script->capacity);
     bool spills = script->dwords == script->inline_dwords;
-    capacity = anvil_min(capacity, MAX_SCRIPT_DWORDS);
     uint32_t *grown = realloc(spills ? NULL : script->dwords, capacity * sizeof *grown);
     if (!grown)
         return fail_no_memory("packets");
@@ -256,8 +255,7 @@ int script_timestamp(struct script *script, uint64_t *slot)
     int rc;
 
     if ((rc = check_word(script->channel, slot, TIMESTAMP_ALIGNMENT, "timestamp slot")) ||
-        (rc = script_reserve(script, ANVIL_FENCE_DWORDS + ANVIL_TIMESTAMP_DWORDS)) ||
-        (rc = script_barrier(script)))
+        (rc = script_barrier(script)) || (rc = script_reserve(script, ANVIL_TIMESTAMP_DWORDS)))
         return rc;
     script_advance(script, anvil_encode_timestamp(script_end(script), (uintptr_t)slot));
     touch_by_writing(script, slot, sizeof *slot);

@@ -39,8 +39,10 @@ static int connect_two(void)
 static int connect_for_kernels(void)
 {
     struct anvil_channel_options options = {sizeof options, .kernel_fed = true};
+    int rc = anvil_connect(job.context, gpus[0], gpus[1], &options, 1, &job.kernel_fed);
 
-    return anvil_connect(job.context, gpus[0], gpus[1], &options, 1, &job.kernel_fed);
+    /* Once libhsakmt has failed to map the doorbells for the GPU, it does without until closed. */
+    return rc == -ENOTSUP && strstr(anvil_last_error(), "did not map the doorbells") ? 0 : rc;
 }
 
 static int create_counter(void)

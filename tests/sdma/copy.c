@@ -12,7 +12,7 @@ static const struct anvil_channel_options small_ring = {sizeof small_ring, .ring
 Test(copy, puts_and_gets_between_every_pair)
 {
     const size_t bytes = 64 * KiB + 3;
-    unsigned char *buffers[MAX_TEST_GPUS] = {0};
+    static unsigned char *buffers[MAX_TEST_GPUS];
 
     open_node(NULL);
     for (int i = 0; i < gpu_count; i++)
