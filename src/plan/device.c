@@ -14,8 +14,8 @@ static struct device *find_device(struct registry *registry, int number)
     struct device *device;
 
     SLIST_FOREACH(device, &registry->devices, link)
-    if (device->number == number)
-        return device;
+        if (device->number == number)
+            return device;
     if ((device = malloc(sizeof *device))) {
         *device = (struct device){.number = number, .mutex = PTHREAD_MUTEX_INITIALIZER};
         SLIST_INSERT_HEAD(&registry->devices, device, link);

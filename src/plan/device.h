@@ -15,7 +15,7 @@ struct device {
 };
 
 /* Locks the device, and makes it on first use. */
-int device_lock(struct registry *registry, int number, struct device **device);
+int device_lock(struct registry *registry, int number, struct device **locked);
 
 int devices_release(struct registry *registry);
 

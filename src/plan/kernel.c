@@ -52,8 +52,8 @@ static int compile(struct module *module)
     char *code = NULL;
 
     SLIST_FOREACH(other, &modules, link)
-    if (other->gfx_target == module->gfx_target && (module->code = other->code))
-        return 0;
+        if (other->gfx_target == module->gfx_target && (module->code = other->code))
+            return 0;
 
     hiprtcResult result = hiprtcCreateProgram(&program, source, name, 0, NULL, NULL);
     if (!result) {
@@ -87,8 +87,8 @@ static int find_module(const struct anvil_context *context, int device, struct m
     int rc;
 
     SLIST_FOREACH(*module, &modules, link)
-    if ((*module)->device == device)
-        return 0;
+        if ((*module)->device == device)
+            return 0;
     if ((rc = runtime_gpu_of_device(device, &id)) || (rc = context_find_gpu(context, id, &gpu)))
         return rc;
     if (!(*module = malloc(sizeof **module)))

@@ -179,8 +179,8 @@ static int release_owned(struct anvil_plan *plan, int rc)
 
     /* Work of the user's own on these may still touch the rest. */
     SLIST_FOREACH(owned, &plan->owned, link)
-    if (owned->is_channel && (released = owned->release(plan->context, owned->resource)))
-        rc = released;
+        if (owned->is_channel && (released = owned->release(plan->context, owned->resource)))
+            rc = released;
     while ((owned = SLIST_FIRST(&plan->owned))) {
         SLIST_REMOVE_HEAD(&plan->owned, link);
         if (!owned->is_channel && (released = owned->release(plan->context, owned->resource)))
@@ -245,6 +245,7 @@ int plans_close(struct registry *registry, const struct anvil_channel *channel)
 {
     int rc = 0;
 
+    /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): our reference outlasts the user's */
     for (struct anvil_plan *plan = NULL; (plan = next_plan(registry, plan));) {
         int closed = close_plan(plan, channel);
 

@@ -278,6 +278,13 @@ int anvil_plan_finish(struct anvil_plan *plan)
     return rc || plan->finished ? rc : stick(plan, plan_finish(plan), __func__);
 }
 
+static int refuse_null(struct anvil_plan *plan, const char *call)
+{
+    int rc = check_usable(plan);
+
+    return rc ? rc : stick(plan, fail(EINVAL, "the place for the result is NULL"), call);
+}
+
 /* Keeps a resource, unless getting it gave the error `rc`. */
 static int own(struct anvil_plan *plan, int rc, struct owned owned, const char *call)
 {
@@ -312,17 +319,16 @@ static int release_channel(struct anvil_context *context, void *channel)
 int anvil_plan_connect(struct anvil_plan *plan, anvil_gpu_t local, anvil_gpu_t peer,
                        const struct anvil_channel_options *options, struct anvil_channel **channel)
 {
-    int rc = check_usable(plan);
+    if (!channel)
+        return refuse_null(plan, __func__);
+    *channel = NULL;
 
-    if (channel)
-        *channel = NULL;
+    int rc = check_usable(plan);
     if (rc)
         return rc;
     rc = anvil_connect(plan->context, local, peer, options, 1, channel);
     return own(plan, rc,
-               (struct owned){.release = release_channel,
-                              .resource = rc ? NULL : *channel,
-                              .is_channel = true},
+               (struct owned){.release = release_channel, .resource = *channel, .is_channel = true},
                __func__);
 }
 
@@ -333,15 +339,15 @@ static int release_credits(struct anvil_context *context, void *credits)
 
 int anvil_plan_credits(struct anvil_plan *plan, anvil_gpu_t where, size_t count, uint64_t **credits)
 {
-    int rc = check_usable(plan);
+    if (!credits)
+        return refuse_null(plan, __func__);
+    *credits = NULL;
 
-    if (credits)
-        *credits = NULL;
+    int rc = check_usable(plan);
     if (rc)
         return rc;
     rc = anvil_counter_create(plan->context, where, count, credits);
-    return own(plan, rc,
-               (struct owned){.release = release_credits, .resource = rc ? NULL : *credits},
+    return own(plan, rc, (struct owned){.release = release_credits, .resource = *credits},
                __func__);
 }
 
@@ -374,13 +380,13 @@ int anvil_plan_export(struct anvil_plan *plan, void *memory, size_t bytes,
 int anvil_plan_import(struct anvil_plan *plan, anvil_gpu_t local, const struct anvil_handle *handle,
                       void **memory)
 {
-    int rc = check_usable(plan);
+    if (!memory)
+        return refuse_null(plan, __func__);
+    *memory = NULL;
 
-    if (memory)
-        *memory = NULL;
+    int rc = check_usable(plan);
     if (rc)
         return rc;
     rc = anvil_import(plan->context, local, handle, memory);
-    return own(plan, rc, (struct owned){.release = anvil_unimport, .resource = rc ? NULL : *memory},
-               __func__);
+    return own(plan, rc, (struct owned){.release = anvil_unimport, .resource = *memory}, __func__);
 }

@@ -37,8 +37,8 @@ static bool holds_back_another_stream(const struct watches *watches, const struc
     const struct watch *watch;
 
     TAILQ_FOREACH(watch, watches, link)
-    if (watch->stream != stuck->stream && !is_reached(watch))
-        return true;
+        if (watch->stream != stuck->stream && !is_reached(watch))
+            return true;
     return false;
 }
 
@@ -87,7 +87,7 @@ static void make_round(const struct watchdog *watchdog, struct watches *watches)
                 check_progress(watchdog, watches, watch);
             pthread_mutex_unlock(&plan->mutex);
         }
-        if (has_landed(watch) || plan->error) {
+        if ((has_landed(watch) && is_reached(watch)) || plan->error) {
             TAILQ_REMOVE(watches, watch, link);
             retire(watch);
         }
@@ -135,8 +135,14 @@ int watchdog_start(struct watchdog *watchdog)
     return 0;
 }
 
-void watchdog_add(struct watchdog *watchdog, struct watch *watch)
+void watch_launch(struct anvil_plan *plan, struct watch *watch)
 {
+    struct watchdog *watchdog = &plan->registry->watchdog;
+
+    watch->plan = plan;
+    watch->launch = plan->launched;
+    plan_hold(plan);
+
     pthread_mutex_lock(&watchdog->mutex);
     TAILQ_INSERT_TAIL(&watchdog->arrived, watch, link);
     if (watchdog->idle)

@@ -36,8 +36,9 @@ void watchdog_init(struct watchdog *watchdog, uint64_t timeout_ns);
 /* Does nothing the second time. */
 int watchdog_start(struct watchdog *watchdog);
 
-/* Takes over a watch from malloc, with its gate. */
-void watchdog_add(struct watchdog *watchdog, struct watch *watch);
+/* With the plan locked. Watches its last launch, and takes over `watch`, from malloc, and its gate.
+ */
+void watch_launch(struct anvil_plan *plan, struct watch *watch);
 
 /* Every plan must have ended. */
 void watchdog_stop(struct watchdog *watchdog);

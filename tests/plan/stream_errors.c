@@ -62,13 +62,13 @@ Test(stream_errors, a_refused_call_leaves_the_stream_the_channel_and_hips_state_
 
 static void note_error(void *seen)
 {
-    *(int *)seen = anvil_stream_error(context);
+    *(_Atomic int *)seen = anvil_stream_error(context);
 }
 
 static void lose_a_peer(bool in_graph)
 {
     struct rank ranks[2];
-    int seen_by_stream = 0;
+    _Atomic int seen_by_stream = 0;
 
     open_impatient_node();
     open_ranks(ranks, BYTES);

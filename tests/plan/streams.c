@@ -47,6 +47,13 @@ Test(stream, each_kind_of_work_runs_between_the_kernels_around_it)
         assert_bytes(seen + kind * BYTES, 1 + kind, BYTES);
     finish(channel); /* the stream has let go of it */
 
+    struct anvil_plan *empty = new_plan();
+    assert_ok(anvil_plan_finish(empty));
+    assert_ok(anvil_stream_launch(empty, stream));
+    assert_hip(hipGraphLaunch(capture_plan(empty, stream), stream));
+    assert_ok(anvil_stream_synchronize(context, stream));
+    cr_assert_eq(plan_info(empty).landed, 2);
+
     hipStream_t special[] = {NULL, hipStreamPerThread};
     for (int i = 0; i < 2; i++) {
         kernel_fill(src, 'a' + i, BYTES, special[i]);
