@@ -58,6 +58,12 @@ static inline bool deadline_left(struct deadline *deadline)
     return deadline->waited_ns < deadline->timeout_ns;
 }
 
+/* Whether the wait has gone on so long that its next pause is a sleep. */
+static inline bool deadline_sleeps(const struct deadline *deadline)
+{
+    return deadline->waited_ns >= DEADLINE_YIELD_NS;
+}
+
 /*
  * Call between two looks at a condition; false once the time is up. Sleeps last a sixteenth of
  * the time waited so far, which bounds the delay that they add to about 6%.
@@ -68,7 +74,7 @@ static inline bool deadline_pause(struct deadline *deadline)
         return false;
 
     uint64_t waited = deadline->waited_ns;
-    if (waited >= DEADLINE_YIELD_NS) {
+    if (deadline_sleeps(deadline)) {
         uint64_t ns = waited / 16 < DEADLINE_MAX_SLEEP_NS ? waited / 16 : DEADLINE_MAX_SLEEP_NS;
         nanosleep(&(struct timespec){.tv_nsec = (long)ns}, NULL);
     } else if (waited >= DEADLINE_SPIN_NS) {

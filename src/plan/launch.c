@@ -112,7 +112,7 @@ int plan_submit(struct anvil_plan *plan, const void *owner, struct gate gate)
 bool plan_pause(struct anvil_plan *plan, struct deadline *deadline)
 {
     pthread_mutex_unlock(&plan->mutex);
-    bool left = remote_progress(plan->context) ? deadline_left(deadline) : deadline_pause(deadline);
+    bool left = remote_pause(plan->context, deadline);
     pthread_mutex_lock(&plan->mutex);
     return left;
 }

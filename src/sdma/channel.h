@@ -138,7 +138,14 @@ int channel_submit(struct anvil_channel *channel, const struct script *script,
 
 /* ---- Completion and failure: wait.c ---- */
 
-anvil_ticket_t channel_landed(const struct anvil_channel *channel);
+static inline anvil_ticket_t channel_landed(const struct anvil_channel *channel)
+{
+    /* Acquire: the data that the fence followed is ours to read, and its ticket has been counted.
+     */
+    uint32_t stored = atomic_load_explicit(&channel->queue.status->landed, memory_order_acquire);
+
+    return anvil_widen(stored, tally_read(&channel->last_ticket));
+}
 
 /* Fails the channel for good with this thread's last error, and returns `rc`. */
 int channel_fail(struct anvil_channel *channel, int rc);

@@ -1,5 +1,6 @@
 #include "sdma/check.h"
 
+#include "sdma/remote.h"
 #include "sdma/runtime.h"
 
 #include <anvil/detail/tiling.h>
@@ -33,6 +34,21 @@ static int check_mapped(const struct anvil_channel *channel, const char *start, 
     return 0;
 }
 
+static int check_within_import(const struct anvil_channel *channel, const char *start, size_t bytes,
+                               const char *what)
+{
+    struct remote_import import;
+
+    if (!anvil_remote_find_import(channel->context, start, &import))
+        return 0;
+
+    size_t offset = (uintptr_t)start - (uintptr_t)import.address;
+    if (offset > import.bytes || bytes > import.bytes - offset)
+        return fail(EFAULT, "the %s of %zu bytes at %p runs outside the import of %zu at %p", what,
+                    bytes, (const void *)start, import.bytes, (void *)import.address);
+    return 0;
+}
+
 int check_span(const struct anvil_channel *channel, const void *start, size_t bytes,
                const char *what)
 {
@@ -41,8 +57,9 @@ int check_span(const struct anvil_channel *channel, const void *start, size_t by
     if (((uintptr_t)start | bytes) >= ANVIL_ADDRESS_LIMIT)
         return fail(EINVAL, "the %s of %zu bytes at %p lies beyond all memory: is a size negative?",
                     what, bytes, start);
-    /* A rail engine checks every address by itself. */
-    if (channel->context->options.validate && !channel->hooks)
+    if (channel->hooks) /* a rail engine takes any local memory */
+        return check_within_import(channel, start, bytes, what);
+    if (channel->context->options.validate)
         return check_mapped(channel, start, bytes, what);
     return 0;
 }

@@ -4,6 +4,7 @@
 #include "base/options.h"
 #include "sdma/driver.h"
 #include "sdma/export.h"
+#include "sdma/remote.h"
 #include "sdma/runtime.h"
 
 #include <stdarg.h>
@@ -154,6 +155,8 @@ void context_log(const struct anvil_context *context, enum anvil_log_level level
     va_end(arguments);
     context->options.log(context->options.log_user, level, message);
 }
+
+__attribute__((alias("context_log"))) __typeof__(context_log) anvil_remote_log;
 
 int anvil_gpu_from_hip(struct anvil_context *context, int hip_device, anvil_gpu_t *gpu)
 {

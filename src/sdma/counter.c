@@ -87,6 +87,6 @@ int anvil_counter_wait(struct anvil_context *context, const uint64_t *counter, u
                         "timed out with the counter %p at %" PRIu64 " of %" PRIu64
                         ": anvil_channel_dump shows where its sender's channel is",
                         (const void *)counter, value, target);
-        expired = remote_progress(context) ? !deadline_left(&deadline) : !deadline_pause(&deadline);
+        expired = !remote_pause(context, &deadline);
     }
 }

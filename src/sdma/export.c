@@ -108,6 +108,24 @@ int exports_find(struct anvil_context *context, const struct export_name *name,
     return rc;
 }
 
+bool exports_find_at(struct anvil_context *context, const char *address, struct exported *exported)
+{
+    size_t most = 0;
+
+    pthread_mutex_lock(&context->mutex);
+    for (uint64_t i = 0; context->exports && i < context->exports->count; i++) {
+        const struct exported *slot = &context->exports->slots[i];
+        size_t offset = (uintptr_t)address - (uintptr_t)slot->address;
+
+        if (offset < slot->bytes && slot->bytes - offset > most) {
+            most = slot->bytes - offset;
+            *exported = *slot;
+        }
+    }
+    pthread_mutex_unlock(&context->mutex);
+    return most;
+}
+
 static int refuse_kind(const void *memory, enum memory_kind kind)
 {
     static const char *const kinds[] = {

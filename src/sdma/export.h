@@ -16,6 +16,9 @@ struct exported {
 int exports_find(struct anvil_context *context, const struct export_name *name,
                  struct exported *exported);
 
+/* Of the exports that hold the address, the one that goes on furthest. False if none does. */
+bool exports_find_at(struct anvil_context *context, const char *address, struct exported *exported);
+
 void exports_close(struct anvil_context *context);
 
 #endif

@@ -1,5 +1,6 @@
 #include "sdma/handle.h"
 
+#include "base/checksum.h"
 #include "sdma/context.h"
 
 #include <stdio.h>
@@ -48,14 +49,9 @@ int handle_origin(struct origin *origin)
     return rc;
 }
 
-/* FNV-1a, against accidents. */
 static uint64_t checksum(const struct handle_body *body)
 {
-    uint64_t hash = UINT64_C(0xcbf29ce484222325);
-
-    for (size_t i = 0; i < offsetof(struct handle_body, checksum); i++)
-        hash = (hash ^ ((const unsigned char *)body)[i]) * UINT64_C(0x100000001b3);
-    return hash;
+    return checksum_of(body, offsetof(struct handle_body, checksum));
 }
 
 void handle_seal(struct handle_body body, struct anvil_handle *handle)

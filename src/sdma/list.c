@@ -182,7 +182,7 @@ int script_copy_list(struct script *script, const struct anvil_range *ranges, si
         return rc;
 
     struct survey list = survey(ranges, count);
-    if ((!list.plain || script->channel->context->options.validate) &&
+    if ((!list.plain || script->channel->hooks || script->channel->context->options.validate) &&
         (rc = check_each(script->channel, ranges, count)))
         return rc;
     script_touch(script, list.touched);

@@ -1,6 +1,9 @@
 #include "sdma/remote.h"
 
+#include "base/deadline.h"
 #include "sdma/driver.h"
+
+#include <anvil/detail/tiling.h>
 
 #include <search.h>
 #include <stdio.h>
@@ -51,11 +54,13 @@ void anvil_remote_detach(struct anvil_context *context)
     free(remote);
 }
 
-bool remote_progress(struct anvil_context *context)
+bool remote_pause(struct anvil_context *context, struct deadline *deadline)
 {
     struct remote *remote = context->remote;
 
-    return remote && remote->hooks->progress(remote->net);
+    if (remote && remote->hooks->progress(remote->net, deadline_sleeps(deadline)))
+        return deadline_left(deadline);
+    return deadline_pause(deadline);
 }
 
 int remote_withdraw(struct anvil_context *context, const struct exported *exported)
@@ -98,7 +103,7 @@ int anvil_remote_connect(struct anvil_context *context, anvil_gpu_t local,
                          struct anvil_channel **channel)
 {
     struct anvil_channel_options chosen;
-    struct anvil_channel *opened;
+    struct anvil_channel *opened = NULL;
     const struct gpu *gpu = NULL;
     void *ring;
     int rc;
@@ -106,9 +111,9 @@ int anvil_remote_connect(struct anvil_context *context, anvil_gpu_t local,
     if ((rc = context_check(context)) || (rc = channel_read_options(options, &chosen)) ||
         ((local != ANVIL_HOST || chosen.kernel_fed) &&
          (rc = context_find_gpu(context, local, &gpu))) ||
-        (rc = channel_allocate(context, gpu, &chosen, &opened)))
-        return rc;
-    if ((rc = allocate_ring(opened, chosen.ring_bytes + PAGE_BYTES, &ring))) {
+        (rc = channel_allocate(context, gpu, &chosen, &opened)) ||
+        (rc = allocate_ring(opened, chosen.ring_bytes + PAGE_BYTES, &ring))) {
+        hooks->stop(engine);
         free(opened);
         return rc;
     }
@@ -132,19 +137,38 @@ int anvil_remote_connect(struct anvil_context *context, anvil_gpu_t local,
     return rc;
 }
 
+void anvil_remote_abandon(struct anvil_channel *channel)
+{
+    channel_abandon(channel);
+}
+
+void anvil_remote_claim(struct anvil_channel *channel)
+{
+    context_forget(channel->context, &channel->resource);
+    context_keep(channel->context, STAGE_QUEUES, &channel->resource, channel->resource.release);
+}
+
+/* A page at each end keeps a copy that runs over from being taken for one to other memory. */
+static struct interval guarded(const struct remote_import *import)
+{
+    uintptr_t start = (uintptr_t)import->address;
+
+    if (!import->bytes) /* an address that is being looked up */
+        return (struct interval){start, start + 1};
+    return (struct interval){start - PAGE_BYTES, start + import->bytes + PAGE_BYTES};
+}
+
 /* Reserved ranges never overlap, so one that meets another is it. */
 static int compare_imports(const void *left, const void *right)
 {
-    const struct remote_import *a = left, *b = right;
+    struct interval a = guarded(left), b = guarded(right);
 
-    if ((uintptr_t)a->address + a->bytes <= (uintptr_t)b->address)
-        return -1;
-    return (uintptr_t)b->address + b->bytes <= (uintptr_t)a->address;
+    return a.end <= b.start ? -1 : b.end <= a.start;
 }
 
 static void free_import(struct remote_import *import)
 {
-    munmap(import->address, import->bytes);
+    munmap(import->address - PAGE_BYTES, import->bytes + 2 * PAGE_BYTES);
     free(import);
 }
 
@@ -169,14 +193,16 @@ int remote_import(struct anvil_context *context, const struct handle_body *body,
     struct remote_import *import = malloc(sizeof *import);
     if (!import)
         return fail_no_memory("an import");
-    *import = (struct remote_import){
-        mmap(NULL, body->bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0),
-        body->bytes, body->origin, body->name, body->gpu};
-    if (import->address == MAP_FAILED) {
+    char *reserved = body->bytes && body->bytes < ANVIL_ADDRESS_LIMIT
+                         ? mmap(NULL, body->bytes + 2 * PAGE_BYTES, PROT_NONE,
+                                MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0)
+                         : MAP_FAILED;
+    if (reserved == MAP_FAILED) {
         free(import);
         return fail(ENOMEM, "no room in the address space for an import of %zu bytes",
                     (size_t)body->bytes);
     }
+    *import = (struct remote_import){reserved + PAGE_BYTES, body->bytes, body->name};
 
     pthread_mutex_lock(&context->mutex);
     bool entered = tsearch(import, &context->remote_imports, compare_imports);
@@ -194,7 +220,7 @@ int remote_import(struct anvil_context *context, const struct handle_body *body,
 bool anvil_remote_find_import(struct anvil_context *context, const void *address,
                               struct remote_import *import)
 {
-    struct remote_import key = {.address = (char *)address, .bytes = 1};
+    struct remote_import key = {.address = (char *)address};
 
     pthread_mutex_lock(&context->mutex);
     struct remote_import **node = tfind(&key, &context->remote_imports, compare_imports);
@@ -217,7 +243,18 @@ int anvil_remote_find_allocation(struct anvil_context *context, const void *addr
     return context->topology ? runtime_find_allocation(address, ANVIL_HOST, allocation) : 0;
 }
 
-int anvil_remote_origin(struct origin *origin)
+bool anvil_remote_find_export_at(struct anvil_context *context, const void *address,
+                                 struct exported *exported)
 {
-    return handle_origin(origin);
+    return exports_find_at(context, address, exported);
+}
+
+int anvil_remote_check(const struct anvil_context *context)
+{
+    return context_check(context);
+}
+
+int anvil_remote_random(void *bytes, size_t count)
+{
+    return handle_random(bytes, count);
 }

@@ -7,15 +7,6 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-anvil_ticket_t channel_landed(const struct anvil_channel *channel)
-{
-    /* Acquire: the data that the fence followed is ours to read, and its ticket has been counted.
-     */
-    uint32_t stored = atomic_load_explicit(&channel->queue.status->landed, memory_order_acquire);
-
-    return anvil_widen(stored, tally_read(&channel->last_ticket));
-}
-
 int channel_fail(struct anvil_channel *channel, int rc)
 {
     struct anvil_context *context = channel->context;
@@ -71,7 +62,9 @@ int channel_pause(struct anvil_channel *channel, struct deadline *deadline, cons
 
     if (rc)
         return rc;
-    if (channel->hooks && channel->hooks->progress(channel->hooks_user) && deadline_left(deadline))
+    if (channel->hooks &&
+        channel->hooks->progress(channel->hooks_user, deadline_sleeps(deadline)) &&
+        deadline_left(deadline))
         return 0;
     return deadline_pause(deadline) ? 0 : channel_timeout(channel, awaited);
 }
