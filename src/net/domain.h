@@ -1,0 +1,43 @@
+/* An open rail, and the memory that is registered with it. */
+#ifndef ANVIL_NET_DOMAIN_H
+#define ANVIL_NET_DOMAIN_H
+
+#include "net/rails.h"
+#include "sdma/export.h"
+
+struct domain {
+    const struct rail *rail;
+    const struct anvil_net_platform *platform;
+    struct fid_fabric *fabric;
+    struct fid_domain *domain;
+};
+
+/* Release it with domain_close, even after a failure. */
+int domain_open(struct domain *domain, const struct rails *rails, unsigned index);
+void domain_close(struct domain *domain);
+
+/* Whether a registration serves one endpoint, and not the whole domain. */
+static inline bool domain_binds_memory(const struct domain *domain)
+{
+    return domain->rail->info->domain_attr->mr_mode & FI_MR_ENDPOINT;
+}
+
+/* What a peer needs to reach memory: `base` plus an offset is an address under `key`. */
+struct remote_key {
+    uint64_t key, base;
+};
+
+struct registration {
+    struct fid_mr *mr;
+    void *descriptor;
+    struct remote_key remote;
+    int dmabuf; /* or -1 */
+};
+
+/* `endpoint` is the one to bind it to, where the domain demands that. */
+int domain_register(const struct domain *domain, struct fid_ep *endpoint,
+                    const struct exported *memory, bool for_peers,
+                    struct registration *registration);
+void domain_unregister(struct registration *registration);
+
+#endif

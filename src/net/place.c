@@ -1,0 +1,140 @@
+#include "net/link.h"
+
+#include <search.h>
+#include <stdlib.h>
+
+enum {
+    PAGE_BYTES = 4096
+};
+
+static struct grant *known_grant(struct link_end *link, const struct export_name *name)
+{
+    struct grant **node = tfind(name, &link->grants, compare_names);
+
+    return node ? *node : NULL;
+}
+
+void grant_revoke(struct link_end *link, struct export_name name)
+{
+    struct grant *grant = known_grant(link, &name);
+
+    if (grant) {
+        grant->revoked = true;
+        if (grant->users)
+            return;
+        tdelete(grant, &link->grants, compare_names);
+        free(grant);
+    }
+    link_send_on_all_lanes(link, &(struct message){.kind = MESSAGE_RELEASE, .region = name});
+}
+
+void grants_free(struct link_end *link)
+{
+    tdestroy(link->grants, free);
+}
+
+static int find_in_peer(struct link_end *link, uint64_t address, const struct remote_import *import,
+                        struct place *place)
+{
+    const uint64_t start = (uintptr_t)import->address;
+    struct grant *grant = known_grant(link, &import->name);
+
+    if (address - start >= import->bytes)
+        return fail(EFAULT, "%p lies just outside the import of %zu bytes at %p", (void *)address,
+                    import->bytes, (void *)start);
+    if (!grant) {
+        if (!(grant = calloc(1, sizeof *grant)))
+            return fail_no_memory("a peer's export");
+        grant->name = import->name;
+        if (!tsearch(grant, &link->grants, compare_names)) {
+            free(grant);
+            return fail_no_memory("a peer's export");
+        }
+    }
+    if (grant->revoked)
+        return fail(ESTALE, "the peer has withdrawn the export behind %p", (void *)address);
+    *place =
+        (struct place){PLACE_PEER, .grant = grant, .start = start, .end = start + import->bytes};
+    return 0;
+}
+
+/* Narrows the place to the export that holds the address, if there is one. */
+static int find_in_export(struct link_end *link, uint64_t address, struct place *place)
+{
+    struct exported memory;
+
+    if (!anvil_remote_find_export_at(link->worker->net->context, (void *)address, &memory))
+        return 0;
+    place->start = (uintptr_t)memory.address;
+    place->end = place->start + memory.bytes;
+    return region_of_export(link->worker, &memory.name, &place->region);
+}
+
+static int find_locally(struct link_end *link, uint64_t address, uint64_t bytes,
+                        struct place *place)
+{
+    const struct anvil_net *net = link->worker->net;
+    struct allocation allocation;
+    int rc = anvil_remote_find_allocation(net->context, (void *)address, &allocation);
+
+    if (rc)
+        return rc;
+    *place = (struct place){PLACE_LOCAL, .start = address & ~(uint64_t)(PAGE_BYTES - 1),
+                            .end = ((address + bytes - 1) | (PAGE_BYTES - 1)) + 1};
+
+    /* Registered host memory may have one address for the CPU and another for GPUs. */
+    const uint64_t base = (uintptr_t)allocation.base;
+    const bool gpus_see_it =
+        allocation.kind != MEMORY_PAGEABLE && address - base < allocation.bytes;
+    if (gpus_see_it) {
+        place->start = anvil_max(place->start, base);
+        place->end = anvil_min(place->end, base + allocation.bytes);
+    }
+    if (gpus_see_it && allocation.kind != MEMORY_PINNED) {
+        place->gpu = link->gpu != ANVIL_HOST ? link->gpu : allocation.owner;
+        if (place->gpu == ANVIL_HOST && allocation.kind != MEMORY_REGISTERED)
+            return fail(EFAULT, "%p is mapped GPU memory: connect from a GPU, not from ANVIL_HOST",
+                        (void *)address);
+    }
+
+    bool export_helps =
+        place->gpu == ANVIL_HOST ? !net->rails.take_any_host_memory : net->rails.take_gpu_memory;
+    return export_helps ? find_in_export(link, address, place) : 0;
+}
+
+int place_find(struct link_end *link, uint64_t address, uint64_t bytes, struct place *place)
+{
+    struct remote_import import;
+
+    if (address >= place->start && address < place->end)
+        return 0;
+    if (anvil_remote_find_import(link->worker->net->context, (void *)address, &import))
+        return find_in_peer(link, address, &import, place);
+    return find_locally(link, address, bytes, place);
+}
+
+bool place_is_direct(const struct link_end *link, const struct place *place)
+{
+    if (place->grant)
+        return place->grant->reach != REACH_NONE;
+    if (place->region)
+        return place->region->reach != REACH_NONE;
+    return place->kind == PLACE_LOCAL && place->gpu == ANVIL_HOST &&
+           link->worker->net->rails.take_any_host_memory;
+}
+
+void place_hold(const struct place *place)
+{
+    if (place->region)
+        place->region->users++;
+    if (place->grant)
+        place->grant->users++;
+}
+
+void place_release(struct link_end *link, const struct place *place)
+{
+    if (place->region)
+        place->region->users--;
+    if (place->grant && !--place->grant->users && place->grant->revoked)
+        grant_revoke(link, place->grant->name);
+}

@@ -1,0 +1,36 @@
+/* The NICs of a net, each with the provider that drives it. Fixed once found. */
+#ifndef ANVIL_NET_RAILS_H
+#define ANVIL_NET_RAILS_H
+
+#include "net/fabric.h"
+#include "net/wire.h"
+
+#include <anvil/topology.h>
+
+struct rail {
+    const struct anvil_nic_info *nic;
+    unsigned nic_index;
+    const struct anvil_address *ip; /* or NULL */
+    struct fi_info *info;
+};
+
+struct rails {
+    struct anvil_topology *topology;
+    struct anvil_net_platform platform;
+    unsigned count;
+    struct rail of[MAX_RAILS];
+
+    /* What holds for them all. */
+    bool take_any_host_memory; /* as a local buffer, without a registration */
+    bool take_gpu_memory;
+    size_t max_transfer_bytes;
+};
+
+/* Release them with rails_free, even after a failure. */
+int rails_find(struct rails *rails, const struct anvil_net_options *options, bool for_gpus);
+void rails_free(struct rails *rails);
+
+/* Sets `near` on those of the address's rails that serve a GPU, or the host. */
+int rails_mark_near(const struct rails *rails, anvil_gpu_t gpu, struct wire_address *address);
+
+#endif
