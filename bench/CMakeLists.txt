@@ -21,3 +21,6 @@ add_executable(anvil-bench
 target_link_libraries(anvil-bench PRIVATE anvil_bench_frame rocm::hiprtc rocm::hsakmt)
 
 add_subdirectory(topo)
+if(ANVIL_BUILD_NET)
+  add_subdirectory(net)
+endif()

@@ -23,6 +23,9 @@ static const struct command {
     {"threads", threads_main, "The rate of threads that share a channel"},
     {"allgather", allgather_main, "All-gather as plans: host cost and bandwidth"},
     {"alltoall", alltoall_main, "All-to-all, likewise"},
+#ifdef WITH_NET
+    {"net", net_main, "Copies to another node over rails"},
+#endif
     {"ops", ops_main, "Host cost of every operation"},
     {"check", check_main, "Test this machine, and write a report for a bug"},
 };

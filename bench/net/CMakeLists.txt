@@ -1,0 +1,8 @@
+target_sources(anvil-bench PRIVATE meeting.c net.c)
+target_compile_definitions(anvil-bench PRIVATE WITH_NET)
+target_link_libraries(anvil-bench PRIVATE anvil_net)
+
+# The baseline of ./compare. It is a command of its own because it links libfabric.
+pkg_check_modules(FABRIC REQUIRED IMPORTED_TARGET libfabric)
+add_executable(raw-fi-write meeting.c raw_write.c)
+target_link_libraries(raw-fi-write PRIVATE anvil_bench_frame PkgConfig::FABRIC)
