@@ -8,6 +8,7 @@
 #include <hip/hip_runtime_api.h>
 #include <hsa/hsa.h>
 #include <stdarg.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -19,7 +20,10 @@ void die(const char *format, ...)
     va_start(arguments, format);
     vwarnx(format, arguments);
     va_end(arguments);
-    exit(EXIT_CANNOT_RUN);
+
+    /* Not exit: ROCm's handlers could wait for ever on work that is held or stuck. */
+    fflush(NULL);
+    _Exit(EXIT_CANNOT_RUN);
 }
 
 void die_of_anvil(void)
