@@ -119,6 +119,17 @@ static bool prepend_to_variable(const char *name, const char *first)
     return done || complain("cannot set %s: %s", name, strerror(errno));
 }
 
+/* Keeps other libraries that hook libc from getting in the simulator's way. */
+static bool pacify_other_hooks(void)
+{
+    /* UCX and Open MPI would each patch our mmap into a bare system call. */
+    setenv("UCX_MEM_MMAP_HOOK_MODE", "none", 1);
+    setenv("OMPI_MCA_memory", "^patcher", 1);
+
+    /* For programs whose own defaults for AddressSanitizer hide the library's. */
+    return prepend_to_variable("ASAN_OPTIONS", ASAN_ANY_ORDER);
+}
+
 /* The library lies at the same relative place in a build tree and once installed. */
 static bool preload(void)
 {
@@ -130,10 +141,6 @@ static bool preload(void)
     memcpy(strrchr(path, '/') + 1, ANVIL_SIM_LIBRARY, sizeof ANVIL_SIM_LIBRARY);
     if (!realpath(path, library))
         return complain("cannot find %s: %s", path, strerror(errno));
-
-    /* For programs whose own defaults for AddressSanitizer hide the library's. */
-    if (!prepend_to_variable("ASAN_OPTIONS", ASAN_ANY_ORDER))
-        return false;
 
     /* LD_PRELOAD splits at spaces, and the library path does not. */
     if (strchr(library, ' ')) {
@@ -152,9 +159,6 @@ static _Noreturn void become(char **command, pid_t launcher, const sigset_t *mas
     if (getppid() != launcher)
         _exit(EXIT_LAUNCHER);
     sigprocmask(SIG_SETMASK, mask, NULL);
-    /* UCX and Open MPI would each patch our mmap into a bare system call. */
-    setenv("UCX_MEM_MMAP_HOOK_MODE", "none", 1);
-    setenv("OMPI_MCA_memory", "^patcher", 1);
     execvp(command[0], command);
 
     int error = errno;
@@ -218,7 +222,7 @@ int main(int argc, char **argv)
     int rc = node_create(request.machine, request.overrides, request.adversary);
 
     free(request.overrides);
-    if (rc < 0 || !preload())
+    if (rc < 0 || !pacify_other_hooks() || !preload())
         return EXIT_LAUNCHER;
 
     int status = run(request.command);

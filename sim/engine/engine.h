@@ -140,11 +140,12 @@ void scheduler_remove(struct queue *queue);
 /* ---- lockstep.c ---- */
 
 /*
- * Says when this process's next event is, as of the wake-up `seen`, and returns whether it may go
- * ahead. `event` is a modelled time shifted left by EVENT_SHIFT, over a number that settles ties.
+ * Says when this process's next event is and what it is parked on, as of the wake-up `seen`, and
+ * returns whether it may go ahead. `event` is a modelled time shifted left by EVENT_SHIFT, over a
+ * number that settles ties.
  */
 #define EVENT_SHIFT 14
-bool lockstep_my_turn(uint64_t event, uint32_t seen);
+bool lockstep_my_turn(uint64_t event, uint64_t watched, uint32_t seen);
 
 /* The bit that stands for an address in a `watched` set: the same in every mapping of it. */
 static inline uint64_t watch_bit(uint64_t address)

@@ -22,7 +22,7 @@ static bool is_stuck(const struct member *first)
 {
     static uint64_t last_event, last_turns, since;
 
-    if (first->next_event != last_event || first->turns != last_turns) {
+    if (since == 0 || first->next_event != last_event || first->turns != last_turns) {
         last_event = first->next_event;
         last_turns = first->turns;
         since = host_time();
@@ -30,18 +30,25 @@ static bool is_stuck(const struct member *first)
     return host_time() - since > PATIENCE;
 }
 
-bool lockstep_my_turn(uint64_t event, uint32_t seen)
+bool lockstep_my_turn(uint64_t event, uint64_t watched, uint32_t seen)
 {
     struct member *self = process.member;
     bool mine = false;
 
+    if (!node->lockstep) {
+        if (self->watched != watched)
+            self->watched = watched;
+        return true;
+    }
     node_lock();
 
     /* After a wake-up `event` may be out of date, and the caller looks again at once. */
     if (self->wakeups == seen) {
         bool changed = self->next_event != event;
 
+        /* Together: a writer that finds a queue no longer watching must also find its event. */
         self->next_event = event;
+        self->watched = watched;
 
         struct member *first = earliest();
 
@@ -50,6 +57,10 @@ bool lockstep_my_turn(uint64_t event, uint32_t seen)
             node->lockstep = false;
         else if (!mine && changed)
             member_wake(first);
+
+        /* No one may start on what this turn writes before it is over. */
+        if (mine && event != NEVER)
+            self->next_event = 0;
     }
     node_unlock();
     return mine;

@@ -149,9 +149,7 @@ static bool take_turn(uint32_t seen)
         if (queue->phase == PHASE_PARKED)
             watched |= queue->watched;
     }
-    if (process.member->watched != watched)
-        process.member->watched = watched;
-    if ((node->lockstep && !lockstep_my_turn(event, seen)) || !first)
+    if (!lockstep_my_turn(event, watched, seen) || !first)
         return false;
     end_phase(first);
     return true;

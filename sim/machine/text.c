@@ -62,12 +62,11 @@ bool read_text(const char *path, char *text, size_t capacity)
 
     memset(text, 0, capacity);
 
-    size_t bytes = fread(text, 1, capacity, file);
+    bool too_long = fread(text, 1, capacity - 1, file) == capacity - 1 && fgetc(file) != EOF;
     int error = ferror(file) ? errno : 0;
 
     fclose(file);
-    errno = bytes == capacity ? EFBIG : error;
-    text[capacity - 1] = '\0';
+    errno = too_long ? EFBIG : error;
     return errno == 0;
 }
 

@@ -11,6 +11,7 @@
 #include <sys/mman.h>
 #include <sys/random.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -209,7 +210,9 @@ void violation(const char *format, ...)
     if (node->machine.settings.on_violation)
         return;
     node->failed = true;
-    _exit(ANVIL_SIM_VIOLATION_STATUS);
+
+    /* Not _exit, in which a sanitizer would report on the threads that are cut short. */
+    syscall(SYS_exit_group, ANVIL_SIM_VIOLATION_STATUS);
 }
 
 uint64_t host_time(void)

@@ -123,12 +123,13 @@ Test(machines, sysfs_can_be_walked_in_each_way)
     boot("mi300x", "gpus 2");
 
     DIR *nodes = opendir("/sys/devices/virtual/kfd/kfd/topology//nodes/");
+    int folder = nodes ? dirfd(nodes) : -1;
 
-    cr_assert_not_null(nodes);
+    cr_assert_geq(folder, 0);
     cr_assert_str_eq(readdir(nodes)->d_name, "0");
-    cr_assert_eq(strtoul(first_line(dirfd(nodes), "2/../3/./gpu_id"), NULL, 10), bare_gpu_id(1));
-    cr_assert_str_eq(first_line(dirfd(nodes), "4/gpu_id"), "ENOENT");
-    cr_assert(fstatat(dirfd(nodes), "2", &status, 0) == 0 && S_ISDIR(status.st_mode));
+    cr_assert_eq(strtoul(first_line(folder, "2/../3/./gpu_id"), NULL, 10), bare_gpu_id(1));
+    cr_assert_str_eq(first_line(folder, "4/gpu_id"), "ENOENT");
+    cr_assert(fstatat(folder, "2", &status, 0) == 0 && S_ISDIR(status.st_mode));
     closedir(nodes);
 
     cr_assert_eq(scandir(TOPOLOGY "/nodes/2/io_links", &entries, NULL, alphasort), 2);
