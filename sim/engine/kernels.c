@@ -64,8 +64,7 @@ static void fill_buffer(struct queue *queue, const union arguments *arguments)
                arguments->words[3] - arguments->words[0]);
 }
 
-/* one of four destinations by unit, pattern, its units, then in units: origin, width, height, pitch
- */
+/* a destination for each unit, pattern, its units, then in units: origin, width, height, pitch */
 static void fill_rectangle(struct queue *queue, const union arguments *arguments)
 {
     struct transfer *transfer = &queue->transfer;
