@@ -73,10 +73,12 @@ static void record_credit(struct recorder *recorder, const struct member *member
         return;
     if (step->kind == STEP_GIVE)
         anvil_plan_give(recorder->plan, channel,
-                        mesh_credit(mesh, member, step->lane, step->partner, step->credit), 1);
+                        mesh_credit(mesh, member, step->lane, step->partner, step->credit),
+                        step->count);
     else
         anvil_plan_take(recorder->plan, channel,
-                        mesh_credit(mesh, member, step->partner, step->lane, step->credit), 1);
+                        mesh_credit(mesh, member, step->partner, step->lane, step->credit),
+                        step->count);
 }
 
 static void record_step(void *user, const struct step *step)

@@ -41,16 +41,26 @@ static void copy(const struct scheduler *s, struct lane lane, struct place dst, 
         s->visit(s->user, &(struct step){STEP_COPY, lane, .dst = dst, .src = src, .bytes = bytes});
 }
 
+/* One end of a credit's way: `kind` is STEP_GIVE or STEP_TAKE. */
+static void pass(const struct scheduler *s, enum step_kind kind, struct lane giver,
+                 struct lane taker, enum credit credit, uint32_t count)
+{
+    const bool gives = kind == STEP_GIVE;
+
+    s->visit(s->user, &(struct step){kind, gives ? giver : taker, .partner = gives ? taker : giver,
+                                     .credit = credit, .count = count});
+}
+
 static void give(const struct scheduler *s, struct lane giver, struct lane taker,
                  enum credit credit)
 {
-    s->visit(s->user, &(struct step){STEP_GIVE, giver, .partner = taker, .credit = credit});
+    pass(s, STEP_GIVE, giver, taker, credit, 1);
 }
 
 static void take(const struct scheduler *s, struct lane giver, struct lane taker,
                  enum credit credit)
 {
-    s->visit(s->user, &(struct step){STEP_TAKE, taker, .partner = giver, .credit = credit});
+    pass(s, STEP_TAKE, giver, taker, credit, 1);
 }
 
 /*
@@ -105,17 +115,33 @@ static ranks_t written_by(const struct scheduler *s, unsigned rank)
     return s->route->strategy == ANVIL_STRATEGY_FORWARDED ? clique_of(s, rank) & ~only(rank) : 0;
 }
 
-enum handshake {
-    OUTPUTS_ARE_FREE,
-    OUTPUTS_ARE_FULL,
-};
-
-/* In one process a launch is all that. Apart, each rank knows only of its own. */
-static void shake_hands(const struct scheduler *s, enum handshake handshake)
+/*
+ * A handshake passes this many credits: a hash of the plan, from 2^23 to below twice that. Where
+ * two ranks have different plans, one gets too few and cannot make them up. So the receiver times
+ * out, and does not take another plan's data for its own.
+ */
+static uint32_t signature(const struct scheduler *s)
 {
-    const ranks_t ranks = s->fabric->apart ? s->job->senders | s->job->receivers : 0;
+    const struct job *job = s->job;
+    const struct route *route = s->route;
+    const uint64_t terms[] = {job->kind,  job->senders,    job->receivers,
+                              job->bytes, route->strategy, route->helpers};
+    uint64_t hash = 0;
 
-    for (int taking = 0; taking < 2; taking++) {
+    for (size_t i = 0; i < sizeof terms / sizeof *terms; i++)
+        hash = (hash ^ hash >> 32 ^ terms[i]) * UINT64_C(0x9e3779b97f4a7c15);
+    return (uint32_t)(hash >> 40) | UINT32_C(1) << 23;
+}
+
+/* Owners tell writers that outputs are free, or writers tell owners that they are full. */
+static void shake_hands(const struct scheduler *s, enum credit credit)
+{
+    const ranks_t ranks = s->job->senders | s->job->receivers;
+    const uint32_t count = signature(s);
+
+    if (!s->fabric->apart)
+        return; /* one launch starts, and ends, for all ranks */
+    for (enum step_kind kind = STEP_GIVE; kind <= STEP_TAKE; kind++) {
         FOR_EACH_RANK(writer, ranks) {
             const ranks_t owners = written_by(s, writer);
 
@@ -123,10 +149,10 @@ static void shake_hands(const struct scheduler *s, enum handshake handshake)
                 struct lane writing = lane_between(s, writer, owner);
                 struct lane owning = lane_between(s, owner, writer);
 
-                if (handshake == OUTPUTS_ARE_FREE)
-                    (taking ? take : give)(s, owning, writing, CREDIT_GO);
+                if (credit == CREDIT_FREE)
+                    pass(s, kind, owning, writing, credit, count);
                 else
-                    (taking ? take : give)(s, writing, owning, CREDIT_GO);
+                    pass(s, kind, writing, owning, credit, count);
             }
         }
     }
@@ -208,19 +234,19 @@ static struct piece piece_at(const struct scheduler *s, unsigned from, unsigned 
 static void push(const struct scheduler *s, struct piece piece)
 {
     copy(s, piece.pusher, piece.slot, piece.src, s->route->piece_bytes);
-    give(s, piece.pusher, piece.puller, CREDIT_GO);
+    give(s, piece.pusher, piece.puller, CREDIT_FULL);
 }
 
 static void pull(const struct scheduler *s, struct piece piece)
 {
-    take(s, piece.pusher, piece.puller, CREDIT_GO);
+    take(s, piece.pusher, piece.puller, CREDIT_FULL);
     copy(s, piece.puller, piece.dst, piece.slot, s->route->piece_bytes);
-    give(s, piece.puller, piece.pusher, CREDIT_SLOT_FREE);
+    give(s, piece.puller, piece.pusher, CREDIT_FREE);
 }
 
 static void reclaim(const struct scheduler *s, struct piece piece)
 {
-    take(s, piece.puller, piece.pusher, CREDIT_SLOT_FREE);
+    take(s, piece.puller, piece.pusher, CREDIT_FREE);
 }
 
 /* Does one stage for every sender and helper, to the piece that was pushed `lag` beats ago. */
@@ -290,14 +316,14 @@ static void forward_piece(const struct scheduler *s, unsigned receiver, unsigned
     copy(s, scatterer, held, source(job, root, receiver, offset), bytes);
     if (!others)
         return;
-    give(s, scatterer, teller, CREDIT_GO);
-    take(s, scatterer, teller, CREDIT_GO);
+    give(s, scatterer, teller, CREDIT_FULL);
+    take(s, scatterer, teller, CREDIT_FULL);
     FOR_EACH_RANK(other, others)
-        give(s, teller, (struct lane){receiver, other}, CREDIT_GO);
+        give(s, teller, (struct lane){receiver, other}, CREDIT_FULL);
     FOR_EACH_RANK(other, others) {
         const struct lane forwarder = {receiver, other};
 
-        take(s, teller, forwarder, CREDIT_GO);
+        take(s, teller, forwarder, CREDIT_FULL);
         copy(s, forwarder, destination(job, root, other, offset), held, bytes);
     }
 }
@@ -316,7 +342,7 @@ void schedule(const struct fabric *fabric, const struct job *job, const struct r
 
     if (!job->bytes)
         return;
-    shake_hands(&s, OUTPUTS_ARE_FREE);
+    shake_hands(&s, CREDIT_FREE);
     if (route->strategy == ANVIL_STRATEGY_RELAYED)
         relay(&s);
     else if (route->strategy == ANVIL_STRATEGY_FORWARDED)
@@ -325,5 +351,5 @@ void schedule(const struct fabric *fabric, const struct job *job, const struct r
         send_in_pairs(&s);
     else
         send_directly(&s, 0);
-    shake_hands(&s, OUTPUTS_ARE_FULL);
+    shake_hands(&s, CREDIT_FULL);
 }

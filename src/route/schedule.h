@@ -29,8 +29,8 @@ struct place {
 
 /* Two lanes have a counter for each of these, so a credit is taken in the order it was given. */
 enum credit {
-    CREDIT_GO,        /* data has landed, or an output is free */
-    CREDIT_SLOT_FREE, /* a slot of staging has been read */
+    CREDIT_FULL, /* data has landed */
+    CREDIT_FREE, /* an output, or a slot of staging, may be written */
     CREDIT_KINDS,
 };
 
@@ -50,6 +50,7 @@ struct step {
 
     struct lane partner; /* takes what is given, or gave what is taken */
     enum credit credit;
+    uint32_t count;
 };
 
 typedef void step_fn(void *user, const struct step *step);

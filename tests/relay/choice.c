@@ -71,6 +71,19 @@ Test(choice, large_transfers_use_every_link)
     cr_assert_geq(speed_up(make_job(JOB_ALLGATHER, 0x03, 0, 256 * MiB)), 2.5);
 }
 
+Test(choice, handshakes_between_processes_cost_a_large_transfer_little)
+{
+    struct fabric apart = mi300x();
+
+    apart.apart = true;
+    for (enum job_kind kind = JOB_COPY; kind <= JOB_BROADCAST; kind++) {
+        struct job job = make_job(kind, kind == JOB_COPY ? 0x03 : 0xff, 0, 256 * MiB);
+
+        cr_assert_lt(route_for(apart, job, 0).engine_ns,
+                     1.02 * route_for(mi300x(), job, 0).engine_ns);
+    }
+}
+
 Test(choice, a_copy_or_broadcast_is_direct_until_a_pipeline_is_faster_and_never_again)
 {
     for (enum job_kind kind = JOB_COPY; kind <= JOB_BROADCAST; kind++) {

@@ -102,6 +102,36 @@ Test(route_errors, cards_that_are_damaged_or_disagree_are_refused)
     assert_error(anvil_mesh_connect(mesh, cards), EISCONN, "already");
 }
 
+/* Two joined meshes in one process do as those of two processes would. */
+Test(route_errors, ranks_whose_plans_differ_time_out_however_often_they_launch)
+{
+    struct job jobs[2] = {{.kind = ALLGATHER, .bytes = KiB}};
+    struct anvil_mesh_card cards[2];
+    struct anvil_mesh *meshes[2];
+
+    simulate("mi300x", NULL);
+    open_node(
+        &(struct anvil_options){sizeof(struct anvil_options), .timeout_ns = 1000 * MILLISECOND});
+    allocate(&jobs[0], 2);
+    jobs[1] = jobs[0];
+    jobs[1].bytes--;
+    for (int rank = 0; rank < 2; rank++)
+        assert_ok(anvil_mesh_join(context, gpus[rank], 2, NULL, &meshes[rank], &cards[rank]));
+    for (int rank = 0; rank < 2; rank++) {
+        assert_ok(anvil_mesh_connect(meshes[rank], cards));
+        assert_ok(try_build(meshes[rank], &jobs[rank]));
+    }
+    for (int i = 0; i < 2 * 3; i++)
+        assert_ok(anvil_plan_launch(jobs[i % 2].plan, NULL));
+    for (int rank = 0; rank < 2; rank++)
+        assert_error(anvil_plan_wait(jobs[rank].plan, 1, 100 * MILLISECOND), ETIMEDOUT,
+                     "timed out");
+
+    cr_assert_neq(anvil_close(context), 0);
+    context = NULL;
+    cr_assert_eq(sim_counters().live_queues, 0);
+}
+
 Test(route_errors, a_driver_that_refuses_leaves_no_queue_or_memory_behind)
 {
     struct job job = {COPY, 100003, .to = 1};

@@ -40,7 +40,7 @@ static struct model {
     unsigned recording;
     unsigned launched[RANKS]; /* by process */
     struct queue queues[RANKS][RANKS];
-    int credits[RANKS][RANKS][RANKS][RANKS][CREDIT_KINDS];
+    uint32_t credits[RANKS][RANKS][RANKS][RANKS][CREDIT_KINDS];
     unsigned char staging[RANKS][(RANKS - 1) * SLOTS_PER_SENDER * SLOT_BYTES];
 } model;
 
@@ -95,7 +95,7 @@ static unsigned char *memory_at(unsigned index, struct place place, size_t bytes
     return plan->buffers[place.space][place.rank] + place.offset;
 }
 
-static int *credit_between(struct lane giver, struct lane taker, enum credit credit)
+static uint32_t *credit_between(struct lane giver, struct lane taker, enum credit credit)
 {
     return &model.credits[giver.rank][giver.peer][taker.rank][taker.peer][credit];
 }
@@ -111,11 +111,11 @@ static bool try_step(struct queue *queue)
         return false;
 
     if (step->kind == STEP_GIVE) {
-        ++*credit_between(step->lane, step->partner, step->credit);
+        *credit_between(step->lane, step->partner, step->credit) += step->count;
     } else if (step->kind == STEP_TAKE) {
-        if (!*credit_between(step->partner, step->lane, step->credit))
+        if (*credit_between(step->partner, step->lane, step->credit) < step->count)
             return false;
-        --*credit_between(step->partner, step->lane, step->credit);
+        *credit_between(step->partner, step->lane, step->credit) -= step->count;
     } else {
         const unsigned char *src = memory_at(plan, step->src, step->bytes);
 
@@ -215,7 +215,7 @@ static void start_trial(unsigned seed)
 
 Test(schedules, any_plans_on_any_queues_end_with_the_right_bytes, .timeout = 120)
 {
-    static const int no_credits[sizeof model.credits / sizeof(int)];
+    static const char no_credits[sizeof model.credits];
     unsigned tried[STRATEGIES] = {0};
 
     for (unsigned seed = 0; seed < TRIALS; seed++) {
