@@ -36,20 +36,22 @@ json_t *costs_to_json(const struct anvil_costs *costs)
     return object;
 }
 
-static void read_field(const char *path, const json_t *object, const struct field *field,
-                       struct anvil_costs *costs)
+/* Returns the first field that the object lacks or has wrong, or NULL. */
+static const struct field *read_fields(const json_t *object, struct anvil_costs *costs)
 {
-    const json_t *given = json_object_get(object, field->name);
-    void *value = (char *)costs + field->offset;
+    for (const struct field *field = fields; field < fields_end; field++) {
+        const json_t *given = json_object_get(object, field->name);
+        void *value = (char *)costs + field->offset;
 
-    if (!(field->is_bytes ? json_is_integer(given) : json_is_number(given)) ||
-        json_number_value(given) < 0)
-        die("%s: \"costs\" needs \"%s\", a %snumber of 0 or more", path, field->name,
-            field->is_bytes ? "whole " : "");
-    if (field->is_bytes)
-        *(size_t *)value = (size_t)json_integer_value(given);
-    else
-        *(double *)value = json_number_value(given);
+        if (!(field->is_bytes ? json_is_integer(given) : json_is_number(given)) ||
+            json_number_value(given) < 0)
+            return field;
+        if (field->is_bytes)
+            *(size_t *)value = (size_t)json_integer_value(given);
+        else
+            *(double *)value = json_number_value(given);
+    }
+    return NULL;
 }
 
 struct anvil_costs read_calibration(const char *path)
@@ -64,13 +66,15 @@ struct anvil_costs read_calibration(const char *path)
         die("%s:%d: %s", path, error.line, error.text);
 
     const json_int_t format = json_integer_value(json_object_get(file, "calibration_format"));
+    const struct field *bad = read_fields(json_object_get(file, "costs"), &costs);
+    json_decref(file);
     if (!format)
         die("%s is no calibration: make one with 'anvil-bench calibrate --json'", path);
     if (format != CALIBRATION_FORMAT)
         die("%s has format %" JSON_INTEGER_FORMAT ", and this anvil-bench reads format %d", path,
             format, CALIBRATION_FORMAT);
-    for (const struct field *field = fields; field < fields_end; field++)
-        read_field(path, json_object_get(file, "costs"), field, &costs);
-    json_decref(file);
+    if (bad)
+        die("%s: \"costs\" needs \"%s\", a %snumber of 0 or more", path, bad->name,
+            bad->is_bytes ? "whole " : "");
     return costs;
 }
