@@ -56,11 +56,19 @@ Test(graph, plans_of_two_sizes_on_one_buffer_leave_no_stale_bytes)
     hipStream_t stream = new_stream(0);
 
     for (int i = 0; i < 2; i++) {
-        struct anvil_plan *plan = new_copy_plan(channel, buffer, src, sizes[i]);
+        struct anvil_plan *plan = new_plan();
+        uint64_t *cached = new_counters(0, 1);
+
+        anvil_plan_take(plan, channel, cached, 1);
+        anvil_plan_copy(plan, channel, buffer, src, sizes[i]);
+        assert_ok(anvil_plan_finish(plan));
 
         begin_capture(stream);
         kernel_fill(buffer, 0, sizes[1], stream);
-        assert_ok(anvil_stream_launch(plan, stream));
+        assert_ok(anvil_stream_start(plan, stream));
+        kernel_copy(seen, buffer, sizes[i], stream); /* caches the old bytes at the last moment */
+        assert_hip(hipMemsetD32Async(cached, 1, 1, stream));
+        assert_ok(anvil_stream_join(plan, stream));
         kernel_copy(seen, buffer, sizes[i], stream);
         graphs[i] = end_capture(stream);
     }
