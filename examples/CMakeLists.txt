@@ -25,6 +25,24 @@ foreach(name allgather alltoall)
   endif()
 endforeach()
 
+# The same program across nodes: two simulated ones of four GPUs, or those that mpirun gives it.
+if(ANVIL_BUILD_NET)
+  anvil_add_example(allgather-net allgather.c ranks_fork.c)
+  target_compile_definitions(example-allgather-net PRIVATE ACROSS_NODES NODES=2)
+  target_link_libraries(example-allgather-net PRIVATE anvil_net)
+  if(ANVIL_BUILD_SIM)
+    anvil_add_command_test(example-allgather-net NO_GPU SLOW COMMAND
+                           ${PROJECT_SOURCE_DIR}/bench/net/two-nodes unshaped,unshaped
+                           $<TARGET_FILE:anvil-sim> --set "gpus 4" --
+                           $<TARGET_FILE:example-allgather-net>)
+  endif()
+  if(MPI_C_FOUND)
+    anvil_add_example(allgather-net-mpi allgather.c ranks_mpi.c)
+    target_compile_definitions(example-allgather-net-mpi PRIVATE ACROSS_NODES)
+    target_link_libraries(example-allgather-net-mpi PRIVATE anvil_net MPI::MPI_C)
+  endif()
+endif()
+
 include(AnvilKernels)
 foreach(name kernel_allgather kernel_dispatch)
   if(ANVIL_BUILDS_KERNELS)

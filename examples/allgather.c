@@ -1,5 +1,6 @@
 /* All-gather with one process per GPU, ordered on a stream. No compute unit moves the data. */
 #include "check.h"
+#include "connect.h"
 #include "ranks.h"
 
 #include <anvil/hip.h>
@@ -13,23 +14,14 @@ enum {
 
 /* What a rank tells the others, once. */
 struct card {
-    anvil_gpu_t gpu;
+    struct contact contact;
     struct anvil_handle gathered, credits;
 };
-
-static struct anvil_channel *connect_to(struct anvil_plan *plan, anvil_gpu_t gpu,
-                                        const struct card *peer)
-{
-    struct anvil_channel *channel;
-
-    CHECK(anvil_plan_connect(plan, gpu, peer->gpu, NULL, &channel));
-    return channel;
-}
 
 static struct anvil_plan *plan_allgather(struct anvil_context *anvil, anvil_gpu_t gpu, int rank,
                                          int ranks, char *gathered, const char *shard)
 {
-    struct card mine = {.gpu = gpu}, cards[MAX_RANKS];
+    struct card mine = {.contact = contact_of(anvil, gpu)}, cards[MAX_RANKS];
     struct anvil_plan *plan;
     uint64_t *credits; /* one for each peer to give to */
 
@@ -40,7 +32,7 @@ static struct anvil_plan *plan_allgather(struct anvil_context *anvil, anvil_gpu_
     ranks_exchange(&mine, cards, sizeof mine);
 
     for (int peer = 0; peer < ranks; peer++) {
-        struct anvil_channel *channel = connect_to(plan, gpu, &cards[peer]);
+        struct anvil_channel *channel = connect_to(plan, gpu, &cards[peer].contact);
         void *their_gathered, *their_credits;
 
         CHECK(anvil_plan_import(plan, gpu, &cards[peer].gathered, &their_gathered));

@@ -1,6 +1,8 @@
 #include "check.h"
 #include "ranks.h"
 
+#include <anvil/sim.h>
+
 #include <pthread.h>
 #include <signal.h>
 #include <string.h>
@@ -8,6 +10,10 @@
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
+
+#ifndef NODES
+#define NODES 1
+#endif
 
 static struct {
     pthread_barrier_t barrier;
@@ -50,7 +56,9 @@ void ranks_start(int *rank, int *ranks)
         _exit(EXIT_SUCCESS);
     }
     await_children();
-    *ranks = shared->ranks < MAX_RANKS ? shared->ranks : MAX_RANKS;
+
+    int per_node = shared->ranks < MAX_RANKS / NODES ? shared->ranks : MAX_RANKS / NODES;
+    *ranks = NODES * per_node;
     shared->ranks = *ranks;
 
     pthread_barrierattr_init(&between_processes);
@@ -58,6 +66,9 @@ void ranks_start(int *rank, int *ranks)
     pthread_barrier_init(&shared->barrier, &between_processes, (unsigned)*ranks);
     for (my_rank = 0; my_rank < *ranks; my_rank++) {
         *rank = my_rank;
+        if (NODES > 1 && my_rank % per_node == 0 &&
+            (!anvil_sim_present() || anvil_sim_boot(NULL, NULL)))
+            errx(EXIT_FAILURE, "only anvil-sim can make up nodes: use mpirun for real ones");
         if (fork_child())
             return;
     }

@@ -304,8 +304,12 @@ static int measure(struct side *side, const struct card *theirs, unsigned tests,
 {
     struct report report = report_begin(format, meeting_columns, "Copies from %s over rails",
                                         side->device == ON_HOST ? "the host" : "a GPU");
+    struct anvil_channel_info info = {.size = sizeof info};
 
     must(anvil_net_connect(side->net, side->gpu, &theirs->address, NULL, 1, &side->channel));
+    must(anvil_channel_query(side->channel, &info));
+    if (info.reason != ANVIL_ENGINE_RAILS)
+        die("both GPUs are in one node, and need no rail: see 'anvil-bench pairs'");
     must(anvil_import(side->context, side->gpu, &theirs->memory, (void **)&side->their_memory));
     must(anvil_import(side->context, side->gpu, &theirs->mailbox, (void **)&side->their_mailbox));
     FOR_EACH_BIT(test, tests)

@@ -64,7 +64,7 @@ struct anvil_net_options {
 int anvil_net_open(struct anvil_context *context, const struct anvil_net_options *options,
                    struct anvil_net **net);
 
-/* Disconnects its channels and cuts off its peers. anvil_close does this too. */
+/* Disconnects the channels on its rails, and cuts off its peers. anvil_close does this too. */
 int anvil_net_close(struct anvil_net *net);
 
 /* Complete and versioned: send it as bytes. Whoever holds it can connect. */
@@ -79,6 +79,8 @@ int anvil_net_address(struct anvil_net *net, anvil_gpu_t gpu, struct anvil_net_a
  * Opens `count` channels, or none, from `local` (a GPU or ANVIL_HOST) to the peer, which need not
  * call anything. One channel fills all its rails. It fails for good once the peer has been silent
  * for the context's timeout, or when work names memory that the peer has not exported.
+ *
+ * Between two GPUs of one node this is anvil_connect, so a program need not tell near from far.
  *
  * -EBADMSG: a damaged address. -ENETUNREACH: no rails fit together. -ETIMEDOUT: no answer.
  */

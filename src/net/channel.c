@@ -162,7 +162,7 @@ int anvil_net_lane_query(struct anvil_channel *channel, unsigned index,
     if (!channel || !info)
         return fail_null(channel ? "info" : "channel");
     if (channel->hooks != &hooks)
-        return fail(EINVAL, "%s is not from anvil_net_connect", channel->name);
+        return fail(EINVAL, "%s uses no rail", channel->name);
 
     struct link_end *link = channel->hooks_user;
     int rc = anvil_remote_check(channel->context);

@@ -64,12 +64,12 @@ static int open_objects(struct endpoint *endpoint)
     if ((rc = open_queue(endpoint)) ||
         (rc = fi_av_open(domain->domain, &(struct fi_av_attr){.count = 2}, &endpoint->av, NULL)) ||
         (rc = fi_endpoint(domain->domain, info, &endpoint->ep, NULL)) ||
+        (platform->configure_endpoint &&
+         (rc = platform->configure_endpoint(platform->user, info, endpoint->ep))) ||
         (rc = fi_ep_bind(endpoint->ep, &endpoint->av->fid, 0)) ||
         (rc =
              fi_ep_bind(endpoint->ep, &endpoint->cq->fid, FI_TRANSMIT | FI_SELECTIVE_COMPLETION)) ||
         (rc = fi_ep_bind(endpoint->ep, &endpoint->cq->fid, FI_RECV)) ||
-        (platform->configure_endpoint &&
-         (rc = platform->configure_endpoint(platform->user, info, endpoint->ep))) ||
         (rc = fi_enable(endpoint->ep)) ||
         (rc = fi_getname(&endpoint->ep->fid, endpoint->name.bytes, &length)))
         return fabric_fail(rc, "open an endpoint", domain->rail->nic->name);

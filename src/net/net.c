@@ -92,6 +92,7 @@ static int start(struct anvil_net *net, const struct anvil_net_options *options)
                  MIN_RAIL_TICKS);
     net->peer_ticks = ticks_in(context->timeout_ns, RAIL_TIMEOUTS_PER_PEER * net->rail_ticks);
     if ((rc = rails_find(&net->rails, options, !context->host_only)) ||
+        (rc = anvil_remote_origin(&net->address.origin)) ||
         (rc = anvil_remote_random(net->address.token, sizeof net->address.token)) ||
         (rc = worker_start(net, true, &net->listener)))
         return rc;
@@ -170,6 +171,7 @@ static int address_for(struct anvil_net *net, anvil_gpu_t gpu, struct wire_addre
     if (gpu != ANVIL_HOST && net->context->options.host_only)
         return fail(ENODEV, "this context is host-only: give ANVIL_HOST, not GPU %u", gpu);
     *address = net->address;
+    address->gpu = gpu;
     return rails_mark_near(&net->rails, gpu, address);
 }
 
@@ -228,7 +230,12 @@ int anvil_net_connect(struct anvil_net *net, anvil_gpu_t local,
     for (unsigned i = 0; i < count; i++)
         channels[i] = NULL;
     if ((rc = check_net(net)) || (rc = address_open(peer, &theirs)) ||
-        (rc = address_for(net, local, &ours)) || (rc = worker_of_thread(net, &worker)))
+        (rc = address_for(net, local, &ours)))
+        return rc;
+    if (local != ANVIL_HOST && theirs.gpu != ANVIL_HOST &&
+        memcmp(ours.origin.boot_id, theirs.origin.boot_id, sizeof ours.origin.boot_id) == 0)
+        return anvil_connect(net->context, local, theirs.gpu, options, count, channels);
+    if ((rc = worker_of_thread(net, &worker)))
         return rc;
 
     for (unsigned i = 0; i < count && !rc; i++)

@@ -86,10 +86,6 @@ static int find_locally(struct link_end *link, uint64_t address, uint64_t bytes,
     const uint64_t base = (uintptr_t)allocation.base;
     const bool gpus_see_it =
         allocation.kind != MEMORY_PAGEABLE && address - base < allocation.bytes;
-    if (gpus_see_it) {
-        place->start = anvil_max(place->start, base);
-        place->end = anvil_min(place->end, base + allocation.bytes);
-    }
     if (gpus_see_it && allocation.kind != MEMORY_PINNED) {
         place->gpu = link->gpu != ANVIL_HOST ? link->gpu : allocation.owner;
         if (place->gpu == ANVIL_HOST && allocation.kind != MEMORY_REGISTERED)
@@ -99,6 +95,11 @@ static int find_locally(struct link_end *link, uint64_t address, uint64_t bytes,
 
     bool export_helps =
         place->gpu == ANVIL_HOST ? !net->rails.take_any_host_memory : net->rails.take_gpu_memory;
+    if (gpus_see_it) {
+        /* The rest of the allocation is like this, unless some of it may be exported. */
+        place->start = anvil_max(export_helps ? place->start : 0, base);
+        place->end = anvil_min(export_helps ? place->end : UINT64_MAX, base + allocation.bytes);
+    }
     return export_helps ? find_in_export(link, address, place) : 0;
 }
 
@@ -106,7 +107,7 @@ int place_find(struct link_end *link, uint64_t address, uint64_t bytes, struct p
 {
     struct remote_import import;
 
-    if (address >= place->start && address < place->end)
+    if (address >= place->start && address + bytes <= place->end)
         return 0;
     if (anvil_remote_find_import(link->worker->net->context, (void *)address, &import))
         return find_in_peer(link, address, &import, place);

@@ -37,7 +37,7 @@ struct place {
     uint64_t start, end;   /* the addresses for which all this holds */
 };
 
-/* `place` is the answer to the call before, and is kept if it holds the address. */
+/* `place` is the answer to the call before, and is kept if it holds the range. */
 int place_find(struct link_end *link, uint64_t address, uint64_t bytes, struct place *place);
 
 /* Whether a NIC can use it where it is. */

@@ -43,7 +43,9 @@ struct wire_rail {
 struct wire_address {
     uint32_t magic, version;
     uint64_t token[2]; /* random: it admits a caller */
-    uint64_t rail_count;
+    struct origin origin;
+    anvil_gpu_t gpu;
+    uint32_t rail_count;
     struct wire_rail rails[MAX_RAILS];
     uint64_t checksum;
 };

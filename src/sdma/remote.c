@@ -249,6 +249,11 @@ bool anvil_remote_find_export_at(struct anvil_context *context, const void *addr
     return exports_find_at(context, address, exported);
 }
 
+int anvil_remote_origin(struct origin *origin)
+{
+    return handle_origin(origin);
+}
+
 int anvil_remote_check(const struct anvil_context *context)
 {
     return context_check(context);

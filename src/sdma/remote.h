@@ -57,6 +57,7 @@ bool anvil_remote_find_export_at(struct anvil_context *context, const void *addr
                                  struct exported *exported);
 int anvil_remote_find_allocation(struct anvil_context *context, const void *address,
                                  struct allocation *allocation);
+int anvil_remote_origin(struct origin *origin);
 int anvil_remote_check(const struct anvil_context *context);
 int anvil_remote_random(void *bytes, size_t count);
 __attribute__((format(printf, 3, 4))) void anvil_remote_log(const struct anvil_context *context,

@@ -1,0 +1,320 @@
+/* A provider that misbehaves, made by wrapping the calls of real endpoints. */
+#include "peer.h"
+
+#include "net/wire.h"
+#include "support/random.h"
+
+#include <rdma/fi_endpoint.h>
+#include <rdma/fi_errno.h>
+#include <rdma/fi_rma.h>
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+TestSuite(fault, .fini = part, .timeout = 240);
+
+/* Each returns an error for the caller, or 0 to go on, and may alter what is posted. */
+static ssize_t (*_Atomic on_write)(struct fi_rma_iov *target, uint64_t flags);
+static ssize_t (*_Atomic on_send)(struct message *message, size_t *bytes);
+
+static atomic_bool polled;
+static atomic_uint writes, completions;
+
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static struct fi_ops real_fid, fid_ops;
+static struct fi_ops_rma real_rma, rma_ops;
+static struct fi_ops_msg real_msg, msg_ops;
+static struct fi_ops_cq real_cq, cq_ops;
+
+static ssize_t wrap_write(struct fid_ep *endpoint, const struct fi_msg_rma *write, uint64_t flags)
+{
+    ssize_t rc = on_write ? on_write((struct fi_rma_iov *)write->rma_iov, flags) : 0;
+
+    if (!rc && !(rc = real_rma.writemsg(endpoint, write, flags))) {
+        writes++;
+        completions += (flags & FI_COMPLETION) != 0;
+    }
+    return rc;
+}
+
+static ssize_t wrap_send(struct fid_ep *endpoint, const struct fi_msg *send, uint64_t flags)
+{
+    struct iovec *bytes = (struct iovec *)send->msg_iov;
+    ssize_t rc = on_send ? on_send(bytes->iov_base, &bytes->iov_len) : 0;
+
+    return rc ? rc : real_msg.sendmsg(endpoint, send, flags);
+}
+
+static ssize_t wrap_read(struct fid_cq *queue, void *entries, size_t count)
+{
+    polled = true;
+    return real_cq.read(queue, entries, count);
+}
+
+/* Points `table` at a copy in which one call is ours. */
+#define WRAP(table, real, copy, call, wrapper)                                                     \
+    do {                                                                                           \
+        pthread_mutex_lock(&mutex);                                                                \
+        if (!(copy).size) {                                                                        \
+            (copy) = (real) = *(table);                                                            \
+            (copy).call = wrapper;                                                                 \
+        }                                                                                          \
+        pthread_mutex_unlock(&mutex);                                                              \
+        (table) = &(copy);                                                                         \
+    } while (0)
+
+static int wrap_bind(struct fid *endpoint, struct fid *bound, uint64_t flags)
+{
+    if (bound->fclass == FI_CLASS_CQ)
+        WRAP(((struct fid_cq *)bound)->ops, real_cq, cq_ops, read, wrap_read);
+    return real_fid.bind(endpoint, bound, flags);
+}
+
+static int wrap_endpoint(void *user, const struct fi_info *info, struct fid_ep *endpoint)
+{
+    (void)user, (void)info;
+    WRAP(endpoint->fid.ops, real_fid, fid_ops, bind, wrap_bind);
+    WRAP(endpoint->rma, real_rma, rma_ops, writemsg, wrap_write);
+    WRAP(endpoint->msg, real_msg, msg_ops, sendmsg, wrap_send);
+    return 0;
+}
+
+static struct peer *join_wrapped(void)
+{
+    static const struct anvil_net_platform wrapped = {sizeof wrapped,
+                                                      .configure_endpoint = wrap_endpoint};
+
+    return join_new_peer(
+        (struct setup){.platform = &wrapped, .rail_timeout_ns = 300 * MILLISECOND});
+}
+
+/* ---- Try again ---- */
+
+static atomic_int refusals;
+
+static ssize_t refuse(void)
+{
+    if (refusals > 0 && atomic_exchange(&polled, false))
+        refusals--;
+    return refusals > 0 ? -FI_EAGAIN : 0;
+}
+
+static ssize_t refuse_write(struct fi_rma_iov *target, uint64_t flags)
+{
+    (void)target, (void)flags;
+    return refuse();
+}
+
+static ssize_t refuse_send(struct message *message, size_t *bytes)
+{
+    (void)message, (void)bytes;
+    return refuse();
+}
+
+Test(fault, refused_posts_are_retried_after_polling_and_delivered_once)
+{
+    struct peer *peer = join_wrapped();
+    unsigned char *source = new_pattern(1);
+
+    on_write = refuse_write;
+    refusals = 100;
+    assert_ok(anvil_copy(peer->channel, peer->memory, source, 4096, NULL));
+    finish(peer->channel);
+    cr_assert_eq(writes, 1);
+    cr_assert_eq(memcmp(peer->window->memory, source, 4096), 0);
+
+    on_send = refuse_send;
+    refusals = 100;
+    assert_ok(anvil_signal(peer->channel, peer->counters, 1, NULL));
+    finish(peer->channel);
+    cr_assert_leq(refusals, 0);
+    cr_assert_eq(peer->window->counters[0], 1);
+}
+
+/* ---- One completion for many writes ---- */
+
+static void copy_blocks(struct peer *peer, const unsigned char *source)
+{
+    const struct anvil_box box = {peer->memory,      source,           1024, 64,
+                                  .dst_pitch = 2048, .src_pitch = 1024};
+    struct anvil_batch *batch;
+
+    writes = completions = 0;
+    assert_ok(anvil_batch_create(peer->channel, &batch));
+    anvil_batch_copy_box(batch, &box);
+    assert_ok(anvil_batch_submit(batch, NULL));
+    anvil_batch_destroy(batch);
+    finish(peer->channel);
+    for (size_t row = 0; row < box.height; row++)
+        cr_assert_eq(memcmp(peer->window->memory + row * 2048, source + row * 1024, 1024), 0);
+}
+
+static ssize_t refuse_the_fifth(struct fi_rma_iov *target, uint64_t flags)
+{
+    (void)target, (void)flags;
+    return writes == 4 && !refusals++ ? -FI_EAGAIN : 0;
+}
+
+Test(fault, a_batch_of_writes_has_one_completion_unless_it_is_interrupted)
+{
+    struct peer *peer = join_wrapped();
+
+    copy_blocks(peer, new_pattern(1));
+    cr_assert_geq(writes, 16, "%u", writes);
+    cr_assert_eq(completions, 1);
+
+    on_write = refuse_the_fifth;
+    copy_blocks(peer, new_pattern(2));
+    cr_assert_eq(completions, writes - 4, "a refusal may mean that the first four were lost");
+}
+
+/* ---- Errors ---- */
+
+static atomic_int spoilt;
+
+static bool is_in_second_quarter(const struct fi_rma_iov *target)
+{
+    return target->addr <= MiB && MiB < target->addr + target->len && ++spoilt;
+}
+
+static ssize_t deny_one_stripe(struct fi_rma_iov *target, uint64_t flags)
+{
+    (void)flags;
+    return is_in_second_quarter(target) ? -FI_EACCES : 0;
+}
+
+/* The peer's provider then drops the connection, which gives real error completions. */
+static ssize_t spoil_one_key(struct fi_rma_iov *target, uint64_t flags)
+{
+    (void)flags;
+    target->key ^= is_in_second_quarter(target);
+    return 0;
+}
+
+static void fail_one_stripe(const char *cause)
+{
+    struct peer *peer = join_wrapped();
+    unsigned char *source = new_pattern(1);
+
+    assert_ok(anvil_copy_signal(peer->channel, peer->memory, source, PEER_BYTES, peer->counters, 1,
+                                NULL));
+    assert_channel_fails(peer, cause);
+    assert_error(anvil_counter_wait(context, peer->window->counters, 1, 20 * MILLISECOND),
+                 ETIMEDOUT, "at 0");
+
+    on_write = NULL;
+    assert_ok(anvil_net_connect(net, ANVIL_HOST, &peer->card.address, NULL, 1, &peer->channel));
+    assert_ok(anvil_copy(peer->channel, peer->memory, source, PEER_BYTES, NULL));
+    finish(peer->channel);
+    cr_assert_eq(memcmp(peer->window->memory, source, PEER_BYTES), 0);
+}
+
+Test(fault, a_hard_error_is_not_retried_and_sends_no_signal)
+{
+    on_write = deny_one_stripe;
+    fail_one_stripe("Permission denied");
+    cr_assert_eq(spoilt, 1);
+}
+
+Test(fault, a_stripe_that_keeps_failing_is_given_up_and_sends_no_signal)
+{
+    on_write = spoil_one_key;
+    fail_one_stripe("times that it was tried");
+}
+
+/* ---- Messages ---- */
+
+static ssize_t lose_second_reply(struct message *message, size_t *bytes)
+{
+    static int replies;
+
+    if (message->kind == MESSAGE_REPLY && ++replies == 2) /* the first is to a look-up */
+        *bytes = 1;
+    return 0;
+}
+
+static int lose_a_reply(void *unused)
+{
+    (void)unused;
+    on_send = lose_second_reply;
+    return 0;
+}
+
+Test(fault, a_signal_whose_reply_is_lost_counts_once)
+{
+    struct peer *peer = join_wrapped();
+
+    peer_call(peer, lose_a_reply, NULL, 0);
+    assert_ok(anvil_signal(peer->channel, peer->counters, 5, NULL));
+    finish(peer->channel);
+    cr_assert_eq(peer->window->counters[0], 5);
+}
+
+static uint64_t fuzz = 1;
+
+/* The sequence and the slot are spared, so that each request is answered. */
+static ssize_t garble_request(struct message *message, size_t *bytes)
+{
+    static const uint64_t edges[] = {PEER_BYTES - 1, PEER_BYTES, SLOT_BYTES, 63, 1, 0, UINT64_MAX};
+    struct message garbled = *message;
+
+    if (message->kind != MESSAGE_REQUEST || message->request.kind == REQUEST_KEY)
+        return 0;
+
+    uint64_t *words = &garbled.request.signals;
+    size_t count = (size_t)((uint64_t *)request_payload(&garbled.request) - words);
+    uint64_t *word = &words[random_below(&fuzz, count)];
+
+    *word = random_below(&fuzz, 2) ? edges[random_below(&fuzz, sizeof edges / sizeof *edges)]
+                                   : *word ^ UINT64_C(1) << random_below(&fuzz, 64);
+    if (message_is_sound(&garbled, *bytes))
+        memcpy(message, &garbled, *bytes);
+    return 0;
+}
+
+Test(fault, garbled_requests_touch_nothing_outside_the_exports)
+{
+    struct peer *peer = join_wrapped();
+    unsigned char *source = new_pattern(1);
+    unsigned refused = 0;
+
+    on_send = garble_request;
+    for (unsigned i = 0; i < 60; i++) {
+        anvil_ticket_t ticket;
+
+        assert_ok(anvil_copy_signal(peer->channel, peer->memory + PEER_BYTES - 100, source, 100,
+                                    peer->counters + PEER_COUNTERS - 1, 1, &ticket));
+        if (!anvil_wait(peer->channel, ticket, PATIENCE))
+            continue;
+        refused++;
+        assert_channel_fails(peer, "the peer refused");
+        assert_ok(anvil_net_connect(net, ANVIL_HOST, &peer->card.address, NULL, 1, &peer->channel));
+    }
+    cr_assert(refused > 10 && refused < 60, "%u were refused", refused);
+    for (size_t i = 0; i < sizeof peer->window->guards / sizeof *peer->window->guards; i++)
+        cr_assert_eq(peer->window->guards[i] | peer->window->more_guards[i], 0);
+}
+
+static ssize_t spoil_token(struct message *message, size_t *bytes)
+{
+    (void)bytes;
+    if (message->kind == MESSAGE_HELLO)
+        message->hello.token[1] ^= 1;
+    return 0;
+}
+
+Test(fault, a_caller_without_the_address_is_not_admitted)
+{
+    static const struct anvil_net_platform wrapped = {sizeof wrapped,
+                                                      .configure_endpoint = wrap_endpoint};
+    struct peer *peer = join_new_peer((struct setup){.platform = &wrapped,
+                                                     .timeout_ns = 1500 * MILLISECOND,
+                                                     .rail_timeout_ns = 300 * MILLISECOND});
+    struct anvil_channel *channel;
+
+    on_send = spoil_token;
+    assert_error(anvil_net_connect(net, ANVIL_HOST, &peer->card.address, NULL, 1, &channel),
+                 ETIMEDOUT, "silent");
+    cr_assert_null(channel);
+    anvil_disconnect(peer->channel);
+}

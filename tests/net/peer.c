@@ -1,0 +1,257 @@
+#include "peer.h"
+
+#include <hip/hip_runtime_api.h>
+
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum {
+    MAX_PEERS = 3,
+    MAX_PATTERNS = 4,
+};
+
+struct call {
+    int (*function)(void *argument);
+    int result;
+    char error[512];
+    union {
+        struct setup setup;
+        struct card card;
+    } argument;
+};
+
+struct anvil_net *net;
+
+static struct peer peers[MAX_PEERS];
+static unsigned peer_count;
+static unsigned char *patterns[MAX_PATTERNS];
+static unsigned pattern_count;
+static anvil_gpu_t own_gpu;
+
+/* In a peer. */
+static struct peer *self;
+
+static int open_end(const struct setup *setup)
+{
+    const struct anvil_options options = {
+        .size = sizeof options, .timeout_ns = setup->timeout_ns, .host_only = !setup->gpu};
+    const char *rails = getenv("TEST_RAILS") ? getenv("TEST_RAILS") : "lo";
+    const struct anvil_net_options net_options = {
+        .size = sizeof net_options,
+        .rails = setup->rails ? setup->rails : rails,
+        .provider = setup->provider,
+        .rail_timeout_ns = getenv("TEST_RAILS") ? 3000 * MILLISECOND : setup->rail_timeout_ns,
+        .platform = setup->platform,
+    };
+    int rc;
+
+    if (setup->gpu) {
+        simulate(NULL, "gpus 2");
+        open_node(&options);
+        own_gpu = gpus[0];
+    } else if ((rc = anvil_open(&options, &context))) {
+        return rc;
+    }
+    return anvil_net_open(context, &net_options, &net);
+}
+
+static int open_peer(void *argument)
+{
+    const struct setup setup = *(struct setup *)argument;
+    struct card *card = &self->card;
+    int rc = open_end(&setup);
+
+    if (rc)
+        return rc;
+    self->memory = setup.gpu ? new_buffer(0, PEER_BYTES) : self->window->memory;
+    self->counters = setup.gpu ? new_counters(0, PEER_COUNTERS) : self->window->counters;
+    if (!(rc = anvil_net_address(net, own_gpu, &card->address)) &&
+        !(rc = anvil_export(context, self->memory, PEER_BYTES, &card->memory)))
+        rc = anvil_export(context, self->counters, sizeof self->window->counters, &card->counters);
+    memcpy(argument, card, sizeof *card);
+    return rc;
+}
+
+int withdraw_memory(void *unused)
+{
+    (void)unused;
+    return anvil_unexport(context, &self->card.memory);
+}
+
+int close_net(void *unused)
+{
+    (void)unused;
+    return anvil_net_close(net);
+}
+
+static int fill_window(void *unused)
+{
+    (void)unused;
+    download(self->window->memory, self->memory, PEER_BYTES);
+    download(self->window->counters, self->counters, sizeof self->window->counters);
+    return 0;
+}
+
+static int store_window(void *unused)
+{
+    (void)unused;
+    upload(self->memory, self->window->memory, PEER_BYTES);
+    upload(self->counters, self->window->counters, sizeof self->window->counters);
+    return 0;
+}
+
+static _Noreturn void serve(int socket)
+{
+    struct call call;
+
+    while (recv(socket, &call, sizeof call, MSG_WAITALL) == sizeof call) {
+        call.result = call.function(&call.argument);
+        snprintf(call.error, sizeof call.error, "%s", anvil_last_error());
+        send(socket, &call, sizeof call, MSG_NOSIGNAL);
+    }
+    _exit(context && anvil_close(context));
+}
+
+struct peer *fork_peer(void)
+{
+    struct peer *peer = &peers[peer_count++];
+    int sockets[2];
+
+    peer->window =
+        mmap(NULL, sizeof *peer->window, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    cr_assert_neq(peer->window, MAP_FAILED);
+    cr_assert_eq(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, sockets), 0);
+    cr_assert_geq(peer->pid = fork(), 0);
+    close(sockets[peer->pid != 0]);
+    if (!peer->pid) {
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        self = peer;
+        serve(sockets[1]);
+    }
+    peer->socket = sockets[0];
+    return peer;
+}
+
+static void begin_call(struct peer *peer, int (*function)(void *), const void *argument,
+                       size_t bytes)
+{
+    struct call call = {.function = function};
+
+    if (bytes)
+        memcpy(&call.argument, argument, bytes);
+    cr_assert_eq(send(peer->socket, &call, sizeof call, MSG_NOSIGNAL), sizeof call);
+}
+
+static void end_call(struct peer *peer, void *argument, size_t bytes)
+{
+    struct call call;
+
+    cr_assert_eq(recv(peer->socket, &call, sizeof call, MSG_WAITALL), sizeof call, "the peer died");
+    cr_assert_eq(call.result, 0, "in the peer: %s", call.error);
+    if (bytes)
+        memcpy(argument, &call.argument, bytes);
+}
+
+void peer_call(struct peer *peer, int (*function)(void *argument), void *argument, size_t bytes)
+{
+    begin_call(peer, function, argument, bytes);
+    end_call(peer, argument, bytes);
+}
+
+void join(struct peer *peer, const struct setup *ours, const struct setup *theirs)
+{
+    if ((peer->gpu = theirs->gpu) && !anvil_sim_present())
+        cr_skip_test("needs the simulator for a second node, and this is real hardware");
+    begin_call(peer, open_peer, theirs, sizeof *theirs);
+    if (ours)
+        assert_ok(open_end(ours));
+    end_call(peer, &peer->card, sizeof peer->card);
+    assert_ok(anvil_net_connect(net, own_gpu, &peer->card.address, NULL, 1, &peer->channel));
+    assert_ok(anvil_import(context, own_gpu, &peer->card.memory, (void **)&peer->memory));
+    assert_ok(anvil_import(context, own_gpu, &peer->card.counters, (void **)&peer->counters));
+}
+
+struct peer *join_new_peer(struct setup setup)
+{
+    struct peer *peer = fork_peer();
+
+    join(peer, &setup, &setup);
+    return peer;
+}
+
+struct window *peer_look(struct peer *peer)
+{
+    if (peer->gpu)
+        peer_call(peer, fill_window, NULL, 0);
+    return peer->window;
+}
+
+void peer_store(struct peer *peer)
+{
+    if (peer->gpu)
+        peer_call(peer, store_window, NULL, 0);
+}
+
+void kill_peer(struct peer *peer)
+{
+    kill(peer->pid, SIGKILL);
+    waitpid(peer->pid, NULL, 0);
+    peer->pid = 0;
+}
+
+void part(void)
+{
+    close_node();
+    for (struct peer *peer = peers; peer < peers + peer_count; peer++) {
+        int status = 0;
+
+        shutdown(peer->socket, SHUT_WR);
+        if (peer->pid)
+            waitpid(peer->pid, &status, 0);
+        if (status)
+            abort(); /* Criterion takes no notice of an assertion here */
+    }
+    while (pattern_count)
+        free(patterns[--pattern_count]);
+}
+
+unsigned char *new_pattern(uint64_t seed)
+{
+    unsigned char *pattern = patterns[pattern_count++] = malloc(PEER_BYTES);
+
+    make_pattern(pattern, PEER_BYTES, seed);
+    return pattern;
+}
+
+struct anvil_net_lane_info lane_of(const struct peer *peer, unsigned index)
+{
+    struct anvil_net_lane_info lane = {.size = sizeof lane};
+
+    assert_ok(anvil_net_lane_query(peer->channel, index, &lane));
+    return lane;
+}
+
+unsigned lane_count(const struct peer *peer)
+{
+    struct anvil_net_lane_info lane = {.size = sizeof lane};
+    unsigned count = 0;
+
+    while (!anvil_net_lane_query(peer->channel, count, &lane))
+        count++;
+    return count;
+}
+
+void assert_channel_fails(struct peer *peer, const char *cause)
+{
+    anvil_ticket_t ticket;
+    int rc = anvil_flush(peer->channel, &ticket);
+
+    assert_error(rc ? rc : anvil_wait(peer->channel, ticket, PATIENCE), EIO, cause);
+    assert_error(anvil_disconnect(peer->channel), EIO, "work lost");
+}

@@ -1,0 +1,85 @@
+/* The other node of a test: a child process with a net, which runs functions when asked. */
+#ifndef ANVIL_TESTS_NET_PEER_H
+#define ANVIL_TESTS_NET_PEER_H
+
+#include "support/node.h"
+
+#include <anvil/net.h>
+
+#include <sys/types.h>
+
+#define PEER_BYTES    (4 * MiB)
+#define PEER_COUNTERS 8
+
+/* How one end is set up. Unless it says otherwise, it uses $TEST_RAILS or loopback. */
+struct setup {
+    const char *rails, *provider;
+    const struct anvil_net_platform *platform;
+    uint64_t timeout_ns, rail_timeout_ns;
+    bool gpu; /* its memory is on a simulated node of its own */
+};
+
+struct peer {
+    pid_t pid;
+    int socket;
+    bool gpu;
+    struct card {
+        struct anvil_net_address address;
+        struct anvil_handle memory, counters;
+    } card;
+
+    /* Both processes see this. It is what the peer exports, or else a window on its GPU. */
+    struct window {
+        unsigned char memory[PEER_BYTES];
+        uint64_t guards[64];
+        uint64_t counters[PEER_COUNTERS];
+        uint64_t more_guards[64];
+    } *window;
+
+    /* Once connected. */
+    struct anvil_channel *channel;
+    unsigned char *memory;
+    uint64_t *counters;
+};
+
+/* This process's, beside `context`. */
+extern struct anvil_net *net;
+
+/* Fork all peers before this process opens anything. */
+struct peer *fork_peer(void);
+
+/* Opens both nets side by side, and connects. With `ours` NULL, this process is open already. */
+void join(struct peer *peer, const struct setup *ours, const struct setup *theirs);
+
+/* fork_peer and join, with one setup for both. */
+struct peer *join_new_peer(struct setup setup);
+
+/* Runs `function` in the peer, on a copy of the argument, which comes back. It must return 0. */
+void peer_call(struct peer *peer, int (*function)(void *argument), void *argument, size_t bytes);
+
+/* For peer_call. */
+int withdraw_memory(void *unused);
+int close_net(void *unused);
+
+/* Brings the window up to date with the peer's GPU, or the reverse. */
+struct window *peer_look(struct peer *peer);
+void peer_store(struct peer *peer);
+
+void kill_peer(struct peer *peer);
+
+/* For a suite's .fini: closes everything, and checks that the living peers end well. */
+void part(void);
+
+/* PEER_BYTES of pageable memory that holds the seed's pattern. */
+unsigned char *new_pattern(uint64_t seed);
+
+struct anvil_net_lane_info lane_of(const struct peer *peer, unsigned index);
+unsigned lane_count(const struct peer *peer);
+
+/* The channel's work must end in failure, for this cause. Disconnects it. */
+void assert_channel_fails(struct peer *peer, const char *cause);
+
+/* Runs seeded programs of every operation on the channel, and compares with memcpy. */
+void check_random_programs(struct peer *peer, unsigned char *local, unsigned rounds);
+
+#endif

@@ -1,0 +1,268 @@
+/* Several rails, as veth pairs between network namespaces that end with the test. */
+#include "peer.h"
+
+#include <anvil/topology.h>
+
+#include <sched.h>
+#include <signal.h>
+#include <spawn.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define QUICK (300 * MILLISECOND)
+
+TestSuite(rail, .fini = part, .timeout = 240);
+
+static int run_shell(void *command)
+{
+    pid_t pid;
+    int status;
+
+    if (posix_spawnp(&pid, "sh", NULL, NULL, (char *[]){(char *)"sh", (char *)"-ec", command, NULL},
+                     environ))
+        return -1;
+    return waitpid(pid, &status, 0) == pid ? status : -1;
+}
+
+/* In the peer's namespace, or in ours for NULL. */
+__attribute__((format(printf, 2, 3))) static void shell(struct peer *peer, const char *format, ...)
+{
+    char command[1024];
+    va_list arguments;
+
+    va_start(arguments, format);
+    vsnprintf(command, sizeof command, format, arguments);
+    va_end(arguments);
+    if (peer)
+        peer_call(peer, run_shell, command, sizeof command);
+    else
+        cr_assert_eq(run_shell(command), 0, "%s", command);
+}
+
+static int isolate(void *unused)
+{
+    (void)unused;
+    return unshare(CLONE_NEWNET) || run_shell((char *)"ip link set lo up");
+}
+
+static struct peer *fork_node(void)
+{
+    if (isolate(NULL) || run_shell((char *)"ip link add type veth; ip link del veth0"))
+        cr_skip_test("needs iproute2, and the right to make network namespaces with veth");
+
+    struct peer *peer = fork_peer();
+    peer_call(peer, isolate, NULL, 0);
+    return peer;
+}
+
+static void await_carriers(struct peer *peer)
+{
+    static const char command[] =
+        "while ip -br link show up | grep -qv 'UP \\|UNKNOWN '; do sleep 0.02; done";
+
+    shell(NULL, "%s", command);
+    shell(peer, "%s", command);
+}
+
+/* Subnet `number`, on an interface of that number here and of `their_number` there. */
+static void add_rail(struct peer *peer, int number, int their_number, bool ipv6)
+{
+    shell(NULL, "ip link add r%d type veth peer name r%d netns %d", number, their_number,
+          peer->pid);
+    for (int host = 1; host <= 2; host++) {
+        char address[64];
+
+        if (ipv6)
+            snprintf(address, sizeof address, "fd00:%d::%d/64 nodad", number + 1, host);
+        else
+            snprintf(address, sizeof address, "10.7.%d.%d/24", number, host);
+        shell(host == 1 ? NULL : peer, "r=r%d; ip address add %s dev $r; ip link set $r up",
+              host == 1 ? number : their_number, address);
+    }
+}
+
+static struct peer *join_by_two_rails(void)
+{
+    const struct setup setup = {.rails = "r*", .rail_timeout_ns = QUICK};
+    struct peer *peer = fork_node();
+
+    for (int i = 0; i < 2; i++) {
+        add_rail(peer, i, i, false);
+        /* Both are then needed, and a copy lasts long enough to be interrupted. */
+        shell(NULL, "tc qdisc add dev r%d root tbf rate 400mbit burst 64k latency 50ms", i);
+    }
+    await_carriers(peer);
+    join(peer, &setup, &setup);
+    return peer;
+}
+
+static void assert_all_lanes_carry_both_ways(struct peer *peer, unsigned lanes)
+{
+    unsigned char *source = new_pattern(1), *back = new_pattern(2);
+
+    cr_assert_eq(lane_count(peer), lanes);
+    for (unsigned i = 0; i < lanes; i++)
+        while (!lane_of(peer, i).up)
+            usleep(10000);
+    assert_ok(anvil_copy(peer->channel, peer->memory, source, MiB + 1, NULL));
+    assert_ok(anvil_copy(peer->channel, back, peer->memory, MiB + 1, NULL));
+    finish(peer->channel);
+    cr_assert_eq(memcmp(peer->window->memory, source, MiB + 1), 0);
+    cr_assert_eq(peer->window->memory[MiB + 1], 0);
+    cr_assert_eq(memcmp(back, source, MiB + 1), 0);
+    for (unsigned i = 0; i < lanes; i++)
+        cr_assert_gt(lane_of(peer, i).bytes, 0, "lane %u", i);
+}
+
+/* No two rails share a subnet, and a router (here, one more veth) joins them all. */
+static struct peer *join_routed(int ours, int theirs, const struct anvil_net_platform *platform)
+{
+    struct peer *peer = fork_node();
+
+    add_rail(peer, 9, 9, false);
+    for (int host = 1; host <= 2; host++)
+        shell(host == 1 ? NULL : peer,
+              "for i in $(seq %d); do ip link add n$i up type veth peer name stub$i;"
+              "ip link set stub$i up; ip address add 10.%d.$i.1/24 dev n$i; done;"
+              "ip route add 10.%d.0.0/16 via 10.7.9.%d",
+              host == 1 ? ours : theirs, host, 3 - host, 3 - host);
+    await_carriers(peer);
+    join(peer, &(struct setup){.rails = "n*", .platform = platform},
+         &(struct setup){.rails = "n*"});
+    return peer;
+}
+
+Test(rail, four_rails_reach_one_and_nothing_else_listens)
+{
+    assert_all_lanes_carry_both_ways(join_routed(4, 1, NULL), 4);
+    shell(NULL, "ss -Hltn | grep -q ' 10.1.4.1:'; ! ss -Hltun | grep -v ' 10.1.[1-4].1:'");
+}
+
+static int by_name_falling(void *user, const struct anvil_nic_info *a,
+                           const struct anvil_nic_info *b)
+{
+    (void)user;
+    return strcmp(b->name, a->name);
+}
+
+Test(rail, three_rails_reach_two_in_the_order_that_the_platform_sets)
+{
+    static const struct anvil_net_platform platform = {sizeof platform,
+                                                       .compare_rails = by_name_falling};
+    struct peer *peer = join_routed(3, 2, &platform);
+
+    assert_all_lanes_carry_both_ways(peer, 3);
+    cr_assert_str_eq(lane_of(peer, 0).nic, "n3");
+    cr_assert_eq(lane_of(peer, 0).peer_rail, 0);
+    cr_assert_eq(lane_of(peer, 1).peer_rail, 1);
+}
+
+Test(rail, ipv6_rails_get_the_same_numbers_however_the_nodes_name_them)
+{
+    struct peer *peer = fork_node();
+
+    if (access("/proc/sys/net/ipv6", F_OK) != 0)
+        cr_skip_test("needs a kernel with IPv6");
+    for (int i = 0; i < 4; i++)
+        add_rail(peer, (i + 2) % 4, 3 - i, true);
+    await_carriers(peer);
+    join(peer, &(struct setup){.rails = "r*"}, &(struct setup){.rails = "r*"});
+    assert_all_lanes_carry_both_ways(peer, 4);
+    for (unsigned i = 0; i < 4; i++) {
+        cr_assert_eq(lane_of(peer, i).rail, i);
+        cr_assert_eq(lane_of(peer, i).peer_rail, i);
+    }
+}
+
+Test(rail, work_leaves_a_dead_rail_and_returns_and_no_signal_counts_twice)
+{
+    struct peer *peer = join_by_two_rails();
+    unsigned char *sources[] = {new_pattern(1), new_pattern(2)};
+
+    for (unsigned i = 0; i < 40; i++)
+        assert_ok(anvil_copy_signal(peer->channel, peer->memory, sources[i % 2], MiB,
+                                    peer->counters, 1, NULL));
+    assert_ok(anvil_counter_wait(context, peer->window->counters, 2, PATIENCE));
+    shell(peer, "ip link set r0 down");
+    assert_ok(anvil_copy(peer->channel, peer->memory, sources[0], PEER_BYTES, NULL));
+    finish(peer->channel);
+    cr_assert_eq(peer->window->counters[0], 40);
+    cr_assert_eq(memcmp(peer->window->memory, sources[0], PEER_BYTES), 0);
+    cr_assert(lane_of(peer, 0).failures && !lane_of(peer, 0).up);
+
+    const uint64_t before = lane_of(peer, 0).bytes;
+    shell(peer, "ip link set r0 up");
+    while (!lane_of(peer, 0).up)
+        usleep(10000);
+    assert_ok(anvil_copy(peer->channel, peer->memory, sources[1], PEER_BYTES, NULL));
+    finish(peer->channel);
+    cr_assert_gt(lane_of(peer, 0).bytes, before);
+    cr_assert_eq(memcmp(peer->window->memory, sources[1], PEER_BYTES), 0);
+}
+
+Test(rail, an_abandoned_write_never_lands_over_newer_data)
+{
+    struct peer *peer = join_by_two_rails();
+    unsigned char *older = new_pattern(1), *newer = new_pattern(2);
+
+    assert_ok(anvil_copy(peer->channel, peer->memory, newer, PEER_BYTES, NULL)); /* for the keys */
+    finish(peer->channel);
+    /* The kernel holds on to what was sent on this rail, even once its socket is closed. */
+    shell(NULL, "tc qdisc replace dev r0 root tbf rate 8bit burst 1600 limit 1");
+    assert_ok(anvil_copy(peer->channel, peer->memory, older, PEER_BYTES, NULL));
+    assert_ok(anvil_copy(peer->channel, peer->memory, newer, PEER_BYTES, NULL));
+    finish(peer->channel);
+    cr_assert(lane_of(peer, 0).failures);
+
+    shell(NULL, "tc qdisc del dev r0 root;"
+                "while ss -Htn state fin-wait-1 | grep -q .; do sleep 0.05; done");
+    usleep(50000);
+    cr_assert_eq(memcmp(peer->window->memory, newer, PEER_BYTES), 0);
+}
+
+Test(rail, an_export_is_taken_from_a_peer_that_cannot_answer)
+{
+    struct peer *peer = join_by_two_rails();
+    unsigned char *source = new_pattern(1), *after = new_pattern(2);
+
+    assert_ok(anvil_copy(peer->channel, peer->memory, after, PEER_BYTES, NULL));
+    finish(peer->channel);
+    shell(NULL,
+          "for r in r0 r1; do tc qdisc replace dev $r root tbf rate 8bit burst 80k limit 1; done");
+    assert_ok(
+        anvil_copy(peer->channel, peer->memory, source, PEER_BYTES, NULL)); /* it only begins */
+    peer_call(peer, withdraw_memory, NULL, 0);
+    memcpy(peer->window->memory, after, PEER_BYTES);
+    shell(NULL, "for r in r0 r1; do tc qdisc del dev $r root; done");
+    assert_channel_fails(peer, "withdrawn");
+    cr_assert_eq(memcmp(peer->window->memory, after, PEER_BYTES), 0);
+}
+
+Test(rail, a_dead_or_stopped_peer_fails_its_channel_and_harms_no_other)
+{
+    const struct setup setup = {.timeout_ns = 2000 * MILLISECOND, .rail_timeout_ns = QUICK};
+    struct peer *killed = fork_peer(), *stopped = fork_peer(), *third = fork_peer();
+    unsigned char *source = new_pattern(1);
+
+    join(killed, &setup, &setup);
+    join(stopped, NULL, &setup);
+    join(third, NULL, &setup);
+    for (unsigned i = 0; i < 2000; i++) {
+        assert_ok(anvil_copy(killed->channel, killed->memory, source, PEER_BYTES, NULL));
+        assert_ok(anvil_copy(stopped->channel, stopped->memory, source, PEER_BYTES, NULL));
+    }
+    kill_peer(killed);
+    kill(stopped->pid, SIGSTOP);
+
+    assert_ok(anvil_copy(third->channel, third->memory, source, PEER_BYTES, NULL));
+    finish(third->channel);
+    assert_channel_fails(killed, "dead or out of reach");
+    assert_channel_fails(stopped, "dead or out of reach");
+    kill_peer(stopped);
+    assert_ok(anvil_signal(third->channel, third->counters, 1, NULL));
+    finish(third->channel);
+    cr_assert_eq(memcmp(third->window->memory, source, PEER_BYTES), 0);
+    cr_assert_eq(third->window->counters[0], 1);
+}
