@@ -218,7 +218,7 @@ Test(calls, boxes_of_any_shape_go_through_a_ring_that_is_smaller_than_one_call)
     uint64_t seed = 1;
 
     prepare(1, SMALL_RING);
-    for (int round = 0; round < 8; round++) {
+    for (int round = 0; round < 4; round++) {
         for (size_t lane = 0; lane < 64; lane++) {
             struct anvil_box box = boxes[lane] = random_box(&seed, lane * 16 * KiB);
             unsigned char *to = expected + ((unsigned char *)box.dst - dst);

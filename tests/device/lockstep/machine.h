@@ -6,11 +6,14 @@
 
 #include <anvil/detail/gpu.h>
 
-#include <ucontext.h>
-
 enum {
     WAVE_LANES = 64,
     MAX_STORES = 1024,
+};
+
+/* Where a coroutine resumes, as __builtin_setjmp keeps it. */
+struct place {
+    void *words[5];
 };
 
 /* What a lane is about to do. It stops before each primitive. */
@@ -25,7 +28,7 @@ enum next {
 };
 
 struct lane {
-    ucontext_t context;
+    struct place place;
     enum next next;
     const void *site;       /* where in the kernel it has stopped */
     anvil_lanes_t cohort;   /* what anvil_gpu_active_lanes last told it */
@@ -60,7 +63,7 @@ struct wave {
 
 struct machine {
     const struct lockstep_launch *launch;
-    ucontext_t scheduler;
+    struct place scheduler;
     struct wave *waves, *wave; /* all, and the one that runs */
     struct lane *lane;
     unsigned wave_count;

@@ -4,8 +4,10 @@
 #include "support/random.h"
 
 #include <err.h>
+#include <sanitizer/asan_interface.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <ucontext.h>
 #include <unistd.h>
 
 enum {
@@ -21,17 +23,38 @@ enum {
 
 _Thread_local struct machine *machine;
 
+/* swapcontext would make a system call at each switch, and sanitizers take longjmp for an exit. */
+#define UNSEEN __attribute__((noinline, no_sanitize("address", "thread", "undefined")))
+
+UNSEEN static void jump(struct place *to)
+{
+    __builtin_longjmp(to->words, 1);
+}
+
+UNSEEN static void switch_to(struct place *to, struct place *from)
+{
+    if (!__builtin_setjmp(from->words))
+        jump(to);
+}
+
+UNSEEN static void enter(const ucontext_t *context)
+{
+    if (!__builtin_setjmp(machine->scheduler.words))
+        setcontext(context);
+}
+
 void lane_stop(enum next next, const void *site)
 {
     struct lane *lane = machine->lane;
 
     lane->next = next;
     lane->site = site;
-    swapcontext(&lane->context, &machine->scheduler);
+    switch_to(&machine->scheduler, &lane->place);
 }
 
 static void lane_main(void)
 {
+    lane_stop(NEXT_EFFECT, NULL);
     machine->launch->kernel(machine->launch->arguments);
     lane_stop(NEXT_NOTHING, NULL);
 }
@@ -147,7 +170,7 @@ static void step(struct wave *wave)
             tested_at[i] = lane->site;
         if (lane->next == NEXT_EFFECT)
             machine->last_effect = machine->steps;
-        swapcontext(&machine->scheduler, &lane->context);
+        switch_to(&lane->place, &machine->scheduler);
     }
     note_loops(wave, tested_at);
     wave->done = !~lanes_before(wave, NEXT_NOTHING) && !wave->store_count;
@@ -185,10 +208,14 @@ static enum lockstep_result schedule(void)
 
 static void lane_init(struct lane *lane, char *stack)
 {
-    getcontext(&lane->context);
-    lane->context.uc_stack = (stack_t){.ss_sp = stack, .ss_size = STACK_BYTES};
-    makecontext(&lane->context, lane_main, 0);
-    lane->next = NEXT_EFFECT;
+    ucontext_t context;
+
+    getcontext(&context);
+    context.uc_stack = (stack_t){.ss_sp = stack, .ss_size = STACK_BYTES};
+    context.uc_link = NULL;
+    makecontext(&context, lane_main, 0);
+    machine->lane = lane;
+    enter(&context);
 }
 
 enum lockstep_result lockstep_run(const struct lockstep_launch *launch)
@@ -203,6 +230,7 @@ enum lockstep_result lockstep_run(const struct lockstep_launch *launch)
     state.waves = calloc(state.wave_count, sizeof *state.waves);
     if (stacks == MAP_FAILED || !state.waves)
         err(EXIT_FAILURE, "no memory for %u waves", state.wave_count);
+    machine = &state;
     for (size_t w = 0; w < state.wave_count; w++) {
         struct wave *wave = &state.waves[w];
 
@@ -216,9 +244,9 @@ enum lockstep_result lockstep_run(const struct lockstep_launch *launch)
         }
     }
 
-    machine = &state;
     enum lockstep_result result = schedule();
     machine = NULL;
+    ASAN_UNPOISON_MEMORY_REGION(stacks, all_stacks); /* the lanes never left their frames */
     munmap(stacks, all_stacks);
     free(state.waves);
     return result;
