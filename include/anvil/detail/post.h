@@ -223,8 +223,7 @@ ANVIL_DEVICE int64_t anvil_post_group(struct anvil_device_channel *channel, anvi
     return (int64_t)end;
 }
 
-/* Posts for any set of lanes, one group after another. Lanes that defer are a group of their own.
- */
+/* Posts for any set of lanes, one group after another. Lanes that defer form their own group. */
 ANVIL_DEVICE int64_t anvil_post(struct anvil_device_channel *channel, struct anvil_work work)
 {
     const anvil_lanes_t callers = anvil_gpu_active_lanes();
