@@ -52,8 +52,7 @@ enum anvil_device_flags {
 
 #include <anvil/detail/work.h>
 
-/* Makes earlier stores visible to the engines. It writes back the L2 cache, so it is worth saving.
- */
+/* Makes earlier stores visible to the engines. That is slow: it writes back the L2 cache. */
 ANVIL_DEVICE void anvil_device_release(void)
 {
     anvil_system_write_back();

@@ -151,8 +151,7 @@ static void engine_start(struct engine *engine, uint64_t ring_bytes,
     REQUIRE(pthread_create(&engine->thread, NULL, engine_main, engine) == 0);
 }
 
-/* Requires that the engine has run all that kernels reserved, and returns how many laps that was.
- */
+/* Requires that the engine has run all that kernels claimed, and returns the number of laps. */
 static uint64_t engine_stop(struct engine *engine)
 {
     struct anvil_device_channel channel;
