@@ -11,6 +11,8 @@ enum {
     MAX_RANGES = 1 << 26,
     MOST_ON_STACK = 32,
     FEWEST_ROWS = 3, /* any two ranges of one size are evenly spaced; finding more is no accident */
+    FEWEST_BRAIDED = 2 * FEWEST_ROWS,
+    MOST_STRANDS = 8,
 };
 
 /* Every range is repeated in each layer. */
@@ -18,20 +20,30 @@ struct layers {
     size_t count, dst_stride, src_stride;
 };
 
-static uintptr_t dst_step(const struct anvil_range *range)
+/* A step leads from a range to the one `apart` places later. */
+static uintptr_t dst_step(const struct anvil_range *range, size_t apart)
 {
-    return (uintptr_t)range[1].dst - (uintptr_t)range[0].dst;
+    return (uintptr_t)range[apart].dst - (uintptr_t)range[0].dst;
 }
 
-static uintptr_t src_step(const struct anvil_range *range)
+static uintptr_t src_step(const struct anvil_range *range, size_t apart)
 {
-    return (uintptr_t)range[1].src - (uintptr_t)range[0].src;
+    return (uintptr_t)range[apart].src - (uintptr_t)range[0].src;
 }
 
-static bool keeps_step(const struct anvil_range *first, const struct anvil_range *range)
+static inline bool keeps_step(const struct anvil_range *first, const struct anvil_range *range,
+                              size_t apart)
 {
-    return dst_step(range) == dst_step(first) && src_step(range) == src_step(first) &&
-           range[1].bytes == first->bytes;
+    return dst_step(range, apart) == dst_step(first, apart) &&
+           src_step(range, apart) == src_step(first, apart) && range[apart].bytes == first->bytes;
+}
+
+/* Whether three ranges, `apart` places apart, are the rows of one box. */
+static inline bool starts_rows(const struct anvil_range *first, size_t apart)
+{
+    return keeps_step(first, first + apart, apart) && first[apart].bytes == first->bytes &&
+           (intptr_t)dst_step(first, apart) >= (intptr_t)first->bytes &&
+           src_step(first, apart) >= first->bytes;
 }
 
 /* How many ranges from `first` on are the rows of one box. */
@@ -39,17 +51,15 @@ static inline size_t count_rows(const struct anvil_range *first, const struct an
 {
     size_t rows = FEWEST_ROWS;
 
-    if (end - first < FEWEST_ROWS || !keeps_step(first, first + 1) ||
-        first[1].bytes != first->bytes || (intptr_t)dst_step(first) < (intptr_t)first->bytes ||
-        src_step(first) < first->bytes)
+    if ((uintptr_t)first > (uintptr_t)end - FEWEST_ROWS * sizeof *end || !starts_rows(first, 1))
         return 1;
-    while (first + rows < end && keeps_step(first, first + rows - 1))
+    while (first + rows < end && keeps_step(first, first + rows - 1, 1))
         rows++;
     return rows;
 }
 
-static int encode_rows(struct script *script, const struct anvil_range *first, size_t rows,
-                       const struct layers *layers)
+static inline int encode_rows(struct script *script, const struct anvil_range *first, size_t rows,
+                              size_t apart, const struct layers *layers)
 {
     return script_encode_box(script, &(struct anvil_box){
                                          .dst = first->dst,
@@ -57,11 +67,53 @@ static int encode_rows(struct script *script, const struct anvil_range *first, s
                                          .width = first->bytes,
                                          .height = rows,
                                          .depth = layers->count,
-                                         .dst_pitch = rows > 1 ? dst_step(first) : 0,
-                                         .src_pitch = rows > 1 ? src_step(first) : 0,
+                                         .dst_pitch = rows > 1 ? dst_step(first, apart) : 0,
+                                         .src_pitch = rows > 1 ? src_step(first, apart) : 0,
                                          .dst_slice = layers->dst_stride,
                                          .src_slice = layers->src_stride,
                                      });
+}
+
+/* Boxes whose rows take turns in the source, as when keys are parted from values. */
+struct braid {
+    size_t strands, rows;
+};
+
+/* The braid that starts at `first`, or one of no strands. */
+static struct braid find_braid(const struct anvil_range *first, const struct anvil_range *end)
+{
+    size_t count = (size_t)(end - first);
+    size_t plain_rows = count_rows(first, first + anvil_min(count, MOST_STRANDS + 1));
+
+    /* The rows of one box would pass for any smaller number of strands. */
+    for (size_t strands = anvil_max(plain_rows, 2);
+         strands <= MOST_STRANDS && strands * (strands + 1) <= count; strands++) {
+        size_t checked = 0;
+
+        while (checked + 2 * strands < count && starts_rows(first + checked, strands))
+            checked++;
+
+        size_t rows = checked / strands + 2;
+        if (rows > strands) /* otherwise each turn may as well be a box */
+            return (struct braid){strands, rows};
+    }
+    return (struct braid){0};
+}
+
+/* Encodes the braids with which the list begins, and moves `*range` past them. */
+static int encode_braids(struct script *script, const struct anvil_range **range,
+                         const struct anvil_range *end, const struct layers *layers)
+{
+    for (struct braid braid; (braid = find_braid(*range, end)).strands;
+         *range += braid.strands * braid.rows) {
+        for (size_t strand = 0; strand < braid.strands; strand++) {
+            int rc = encode_rows(script, *range + strand, braid.rows, braid.strands, layers);
+
+            if (rc)
+                return rc;
+        }
+    }
+    return 0;
 }
 
 /* Encodes the ranges that are one linear packet each, and returns the first that is not. */
@@ -80,20 +132,20 @@ encode_loose(struct script *script, const struct anvil_range *range, const struc
 static int encode_tidy(struct script *script, const struct anvil_range *range, size_t count,
                        const struct layers *layers)
 {
-    for (const struct anvil_range *end = range + count; range < end;) {
+    const struct anvil_range *end = range + count;
+    int rc = count < FEWEST_BRAIDED ? 0 : encode_braids(script, &range, end, layers);
+
+    while (!rc && range < end) {
         size_t rows = count_rows(range, end);
-        int rc;
 
         if (rows > 1 || layers->count > 1 || range->bytes > ANVIL_MAX_COPY_BYTES) {
-            rc = encode_rows(script, range, rows, layers);
+            rc = encode_rows(script, range, rows, 1, layers);
             range += rows;
         } else if (!(rc = script_reserve(script, (size_t)(end - range) * ANVIL_COPY_DWORDS))) {
             range = encode_loose(script, range, end);
         }
-        if (rc)
-            return rc;
     }
-    return 0;
+    return rc;
 }
 
 /* Room for tidy_ranges, which short lists take from the stack. */

@@ -208,6 +208,34 @@ Test(batch, merges_a_list_however_it_is_ordered)
     cr_assert_eq(copy_list(ranges, 1024), 1024);
 }
 
+Test(batch, merges_ranges_that_take_turns_in_the_source)
+{
+    static struct anvil_range ranges[1024];
+    uint64_t seed = 3;
+
+    simulate(NULL, NULL);
+    prepare(0);
+    for (size_t strands = 2; strands <= 8; strands++) {
+        for (size_t i = 0; i < 1024; i++)
+            ranges[i] = modelled(i % strands * MiB + i / strands * 512, strands + i * 512, 512);
+        random_shuffle(&seed, ranges, 1024, sizeof *ranges);
+        cr_assert_leq(copy_list(ranges, 1024), strands + 1024 % strands, "%zu strands", strands);
+    }
+
+    /* Records of two fields, and a second table with another spacing. */
+    for (size_t i = 0; i < 1024; i++) {
+        size_t at = i / 512 * 4 * MiB + i % 512 / 2 * (4 + i / 512) * KiB + i % 2 * KiB;
+
+        ranges[i] = modelled(at, at, i % 2 ? 2000 : 64);
+    }
+    cr_assert_eq(copy_list(ranges, 1024), 4);
+
+    /* One source for two destinations. */
+    for (size_t i = 0; i < 1024; i++)
+        ranges[i] = modelled(i / 512 * 8 * MiB + i % 512 * KiB, 64 + i % 512 * KiB, KiB);
+    cr_assert_eq(copy_list(ranges, 1024), 2);
+}
+
 Test(batch, copies_a_list_that_runs_backwards_or_from_one_source)
 {
     struct anvil_range ranges[20];
