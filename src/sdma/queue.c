@@ -116,9 +116,16 @@ int queue_destroy(struct queue *queue)
 {
     int rc;
 
-    if (queue->id && hsaKmtDestroyQueue(queue->id))
+    if (queue->id && hsaKmtDestroyQueue(queue->id)) {
+        /*
+         * When an engine hangs, the driver fails the call yet frees the queue's number, so a second
+         * call could destroy a later queue of HIP's. The engine may wake, so its pages stay mapped.
+         */
+        if (errno != EBUSY && errno != ENOMEM)
+            *queue = (struct queue){0};
         return fail(EIO, "the driver would not destroy a queue, so its engine may be hung: see "
                          "dmesg");
+    }
     queue->id = 0;
     if ((rc = driver_free(queue->ring, queue->ring_bytes)))
         return rc;

@@ -235,10 +235,27 @@ Test(faults, in_teardown_are_reported_and_made_good_at_close)
         assert_ok(anvil_open(NULL, &other));
         assert_ok(anvil_connect(other, gpus[0], gpus[1], NULL, 1, &channel));
         /* libhsakmt unmaps and frees a page of its own first, and tells nobody if it cannot. */
-        anvil_sim_fail_call(calls[i], i ? 2 : 1, EIO);
+        anvil_sim_fail_call(calls[i], i ? 2 : 1, EBUSY);
         assert_error(anvil_disconnect(channel), EIO, "the driver would not");
         assert_ok(anvil_close(other));
         cr_assert_eq(sim_counters().live_queues, before.live_queues);
         cr_assert_eq(sim_counters().live_buffers, before.live_buffers);
     }
+}
+
+Test(faults, of_a_hung_engine_do_not_make_close_destroy_its_queue_again)
+{
+    struct anvil_context *other;
+    struct anvil_channel *channel;
+
+    simulate(NULL, NULL);
+    open_node(NULL);
+    assert_ok(anvil_open(NULL, &other));
+    assert_ok(anvil_connect(other, gpus[0], gpus[1], NULL, 1, &channel));
+    anvil_sim_fail_call(ANVIL_SIM_DESTROY_QUEUE, 1, ETIME);
+    assert_error(anvil_disconnect(channel), EIO, "hung");
+
+    anvil_sim_fail_call(ANVIL_SIM_DESTROY_QUEUE, 1, EINVAL);
+    assert_ok(anvil_close(other));
+    cr_assert(anvil_sim_failure_pending(), "its number may be another queue's by now");
 }
