@@ -69,7 +69,10 @@ struct anvil_options {
  */
 int anvil_open(const struct anvil_options *options, struct anvil_context **context);
 
-/* Disconnects and frees what is left. All is released even if it reports work that was lost. */
+/*
+ * Disconnects and frees what is left. All is released even if it reports work that was lost.
+ * Once one channel has run out the deadline, the others get only a moment each.
+ */
 int anvil_close(struct anvil_context *context);
 
 /* Right under HIP_VISIBLE_DEVICES and ROCR_VISIBLE_DEVICES, and between partitions of one GPU. */

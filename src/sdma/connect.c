@@ -1,4 +1,5 @@
 /* Opens and closes channels. */
+#include "base/deadline.h"
 #include "base/options.h"
 #include "sdma/kernel_fed.h"
 #include "sdma/placement.h"
@@ -89,15 +90,22 @@ int channel_abandon(struct anvil_channel *channel)
 
 static int drain(struct anvil_channel *channel)
 {
+    struct deadline deadline = deadline_in(channel->context->drain_ns);
+    struct script nothing;
     anvil_ticket_t ticket;
+    int rc = 0;
 
     if (channel->kernel_fed)
         return kernel_feed_drain(channel);
 
     /* A parked wait is the owner's to release: all that teardown may do is outlast it. */
     channel->parked.owner = NULL;
-    int rc = anvil_flush(channel, &ticket);
-    return rc ? rc : anvil_wait(channel, ticket, channel->context->options.timeout_ns);
+    script_init(&nothing, channel);
+    while (!rc && !channel_has_room(channel, &nothing))
+        rc = channel_pause(channel, &deadline, "room in the ring");
+    if (rc || (rc = anvil_flush(channel, &ticket)))
+        return rc;
+    return anvil_wait(channel, ticket, deadline.timeout_ns - deadline.waited_ns);
 }
 
 int anvil_disconnect(struct anvil_channel *channel)

@@ -11,7 +11,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#define DEFAULT_TIMEOUT_NS (30 * NS_PER_S)
+#define DEFAULT_TIMEOUT_NS  (30 * NS_PER_S)
+#define LATER_DRAIN_DIVISOR 32
 
 unsigned fork_generation;
 
@@ -65,6 +66,7 @@ int anvil_open(const struct anvil_options *options, struct anvil_context **conte
     if (!opened)
         return fail_no_memory("a context");
     opened->options = chosen;
+    opened->drain_ns = chosen.timeout_ns;
     opened->fork_generation = fork_generation;
     if (!chosen.host_only && (rc = open_gpus(opened))) {
         free(opened);
@@ -88,6 +90,9 @@ int anvil_close(struct anvil_context *context)
             int released = resource->release(resource);
 
             rc = released ? released : rc; /* the last failure is the one whose sentence stands */
+            /* The other channels have had that time too, and after a GPU fault all are stuck. */
+            if (released == -ETIMEDOUT && stage == STAGE_CHANNELS)
+                context->drain_ns = context->options.timeout_ns / LATER_DRAIN_DIVISOR;
         }
     }
     exports_close(context);

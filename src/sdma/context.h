@@ -30,6 +30,7 @@ struct resource {
 struct anvil_context {
     struct anvil_options options; /* with the defaults filled in */
     unsigned fork_generation;
+    uint64_t drain_ns; /* how long a disconnect waits for work: the timeout, until close cuts it */
     struct anvil_topology *topology; /* NULL if host-only */
 
     pthread_mutex_t mutex; /* for what follows; never held across a wait */

@@ -150,6 +150,25 @@ Test(stalls, teardown_destroys_a_parked_queue_without_releasing_its_wait)
     assert_pattern(dst, KiB, 2);
 }
 
+Test(stalls, close_does_not_wait_out_the_deadline_for_each_stuck_channel)
+{
+    struct anvil_channel_options small = {sizeof small, .ring_bytes = 4 * KiB};
+    struct anvil_channel *more[40];
+
+    prepare();
+    assert_ok(anvil_connect(context, gpus[0], gpus[1], &small, 40, more));
+    cr_assert_eq(anvil_sim_freeze(gpus[0], ANVIL_SIM_ALL_ENGINES), 0);
+    for (size_t i = 0; i < 40; i++)
+        while (info_of(more[i]).pending_bytes < (i % 2 ? 4 * KiB - 32 : 16))
+            assert_ok(anvil_flush(more[i], &(anvil_ticket_t){0}));
+
+    time_t start = time(NULL);
+    assert_error(anvil_close(context), ETIMEDOUT, "work lost");
+    context = NULL;
+    cr_assert_lt(time(NULL) - start, 20, "a second for each channel");
+    cr_assert_eq(sim_counters().live_queues, 0);
+}
+
 static void *submit_and_time(void *cpu_ns)
 {
     struct timespec used;
