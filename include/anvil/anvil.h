@@ -5,8 +5,9 @@
  * what to do. Nothing here exits, prints, or waits without a deadline.
  *
  * Pointers. As with memcpy they must be valid: mapped on the channel's local GPU. That holds for
- * the memory of that GPU and of the peers it has connected to, for pinned host memory (by its
- * device pointer), and for imports. A bad pointer ends all the process's work on the GPU.
+ * the memory of that GPU, for hipMalloc memory of the peers it has connected to, for pinned host
+ * memory (by its device pointer), and for imports. A peer's pools and hipMemMap ranges need
+ * hipMemPoolSetAccess or hipMemSetAccess. A bad pointer ends all the process's work on the GPU.
  *
  * Caches. "Landed" means in memory: the engines bypass the shaders' caches. Synchronise with your
  * kernels yourself, or let anvil/hip.h order the work on a stream.

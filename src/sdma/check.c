@@ -13,6 +13,8 @@ static int check_mapped(const struct anvil_channel *channel, const char *start, 
 
     if (rc || allocation.kind == MEMORY_VIRTUAL) /* ROCr knows its reservation, not its mappings */
         return rc;
+    if (allocation.kind == MEMORY_PAGEABLE && runtime_shares_pages(channel->local, start, bytes))
+        return 0;
     if (allocation.kind == MEMORY_PAGEABLE)
         return fail(EFAULT,
                     "the %s %p is not GPU or pinned memory, or has been freed: use hipMalloc or "
@@ -125,7 +127,8 @@ int check_signal(const struct anvil_channel *channel, const uint64_t *counter)
         return rc;
     if (allocation.owner == channel->local->id)
         return 0;
-    if (allocation.kind == MEMORY_PINNED || allocation.kind == MEMORY_REGISTERED)
+    if (allocation.kind == MEMORY_PINNED || allocation.kind == MEMORY_REGISTERED ||
+        allocation.kind == MEMORY_PAGEABLE) /* see runtime_shares_pages */
         topology_link(channel->context->topology, channel->local, NULL, &link);
     if (!link.atomics)
         return fail(ENOTSUP,

@@ -129,7 +129,7 @@ bool exports_find_at(struct anvil_context *context, const char *address, struct 
 static int refuse_kind(const void *memory, enum memory_kind kind)
 {
     static const char *const kinds[] = {
-        [MEMORY_PAGEABLE] = "pageable, managed or freed memory",
+        [MEMORY_PAGEABLE] = "pageable, registered, managed or freed memory",
         [MEMORY_PINNED] = "pinned host memory",
         [MEMORY_REGISTERED] = "registered host memory",
         [MEMORY_IMPORTED] = "an import (pass on its own handle)",

@@ -59,6 +59,12 @@ struct allocation {
 /* `gpu` may be ANVIL_HOST, for none. */
 int runtime_find_allocation(const void *address, anvil_gpu_t gpu, struct allocation *allocation);
 
+/*
+ * Whether the GPU reaches pages that are in no allocation. Where the driver has shared virtual
+ * memory, as on most real nodes, that is how it maps registered and managed memory.
+ */
+bool runtime_shares_pages(const struct gpu *gpu, const void *start, size_t bytes);
+
 /* The GPU that ROCr has at a PCI address, or ANVIL_HOST unless there is just one. */
 anvil_gpu_t runtime_only_gpu_at(const char *pci);
 

@@ -57,26 +57,33 @@ anvil_gpu_t runtime_only_gpu_at(const char *pci)
     return search.matches == 1 ? search.gpu : ANVIL_HOST;
 }
 
-struct gpu_query {
+struct agent_search {
     anvil_gpu_t gpu;
-    hsa_amd_agent_info_t attribute;
-    void *value;
+    hsa_agent_t agent;
 };
 
-static hsa_status_t answer_if_gpu(hsa_agent_t agent, void *argument)
+static hsa_status_t match_gpu(hsa_agent_t agent, void *argument)
 {
-    struct gpu_query *query = argument;
+    struct agent_search *search = argument;
 
-    if (gpu_of_agent(agent) != query->gpu || agent_info(agent, query->attribute, query->value))
-        return HSA_STATUS_SUCCESS;
-    return HSA_STATUS_INFO_BREAK;
+    search->agent = agent;
+    return gpu_of_agent(agent) == search->gpu ? HSA_STATUS_INFO_BREAK : HSA_STATUS_SUCCESS;
+}
+
+static bool find_agent(const struct gpu *gpu, hsa_agent_t *agent)
+{
+    struct agent_search search = {.gpu = gpu->id};
+    bool found = hsa_iterate_agents(match_gpu, &search) == HSA_STATUS_INFO_BREAK;
+
+    *agent = search.agent;
+    return found;
 }
 
 static int query_gpu(const struct gpu *gpu, hsa_amd_agent_info_t attribute, void *value)
 {
-    struct gpu_query query = {gpu->id, attribute, value};
+    hsa_agent_t agent;
 
-    if (hsa_iterate_agents(answer_if_gpu, &query) != HSA_STATUS_INFO_BREAK)
+    if (!find_agent(gpu, &agent) || agent_info(agent, attribute, value))
         return fail(ENODEV, "ROCr does not show GPU %s to this process: check ROCR_VISIBLE_DEVICES",
                     gpu->pci);
     return 0;
@@ -130,4 +137,18 @@ int runtime_find_allocation(const void *address, anvil_gpu_t gpu, struct allocat
         allocation->mapped |= gpu_of_agent(agents[i]) == gpu;
     free(agents);
     return 0;
+}
+
+bool runtime_shares_pages(const struct gpu *gpu, const void *start, size_t bytes)
+{
+    bool supported = false;
+    hsa_agent_t agent;
+
+    if (hsa_system_get_info(HSA_AMD_SYSTEM_INFO_SVM_SUPPORTED, &supported) || !supported ||
+        !find_agent(gpu, &agent))
+        return false;
+
+    hsa_amd_svm_attribute_pair_t access = {HSA_AMD_SVM_ATTRIB_ACCESS_QUERY, agent.handle};
+    return !hsa_amd_svm_attributes_get((void *)start, bytes, &access, 1) &&
+           access.attribute != HSA_AMD_SVM_ATTRIB_AGENT_NO_ACCESS;
 }

@@ -5,6 +5,7 @@ set(libraries anvil_test_node anvil rocm::hsa)
 anvil_add_test(conformance ADVERSARIAL SOURCES copy.c batch.c programs.c LIBRARIES ${libraries})
 anvil_add_test(engines SOURCES engines.c LIBRARIES ${libraries})
 anvil_add_test(errors SOURCES errors.c stalls.c LIBRARIES ${libraries})
+anvil_add_test(shared-pages SOURCES shared_pages.c LIBRARIES ${libraries})
 anvil_add_test(soak SLOW SOURCES soak.c LIBRARIES ${libraries})
 
 get_directory_property(parts DIRECTORY ${PROJECT_SOURCE_DIR}/src DEFINITION anvil_parts)
