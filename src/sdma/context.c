@@ -126,7 +126,8 @@ int context_find_gpu(const struct anvil_context *context, anvil_gpu_t id, const 
     if (!(*gpu = topology_find_gpu(context->topology, id)))
         return fail(ENODEV,
                     "unknown GPU %u: anvil names GPUs by KFD's gpu_id, which anvil_gpu_from_hip "
-                    "gives for a HIP device number",
+                    "gives for a HIP device number. In a container, a peer's render node must be "
+                    "passed in too",
                     id);
     return 0;
 }

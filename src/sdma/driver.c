@@ -52,7 +52,8 @@ static int start(void)
         hsaKmtCloseKFD();
         return fail(ENODEV,
                     "the amdgpu driver offers no usable GPU (libhsakmt status %d): check the "
-                    "permissions on /dev/dri/renderD*, and dmesg",
+                    "permissions on /dev/dri/renderD*, that HIP was not started before a fork, "
+                    "and that the program has loaded only one ROCm and one libdrm_amdgpu",
                     status);
     }
     driver.nodes = system.NumNodes;

@@ -148,6 +148,11 @@ static int place_by_engine(struct search *search)
             return rc;
         if (adopt(search, &queue)) {
             channel->reason = turn % count ? ANVIL_ENGINE_NEXT_BEST : choice.reason;
+            if (channel->reason == ANVIL_ENGINE_NEXT_BEST && !search->request.avoid)
+                context_log(channel->context, ANVIL_LOG_WARNING,
+                            "the best engines of GPU %s are full or dead, so a channel has engine "
+                            "%u, which may be slower",
+                            channel->local->pci, choice.engine);
             return 0;
         }
         destroy_or_keep(channel->context, &queue);
@@ -230,7 +235,9 @@ int place_queue(struct anvil_channel *channel, const struct anvil_channel_option
                     "full. After a GPU fault, restart the process; otherwise see dmesg",
                     gpu->pci, search.dead, search.full);
     return fail(ENOSPC,
-                "GPU %s has no free SDMA queue: each engine has %u, which all processes share, and "
-                "one is left for HIP. Disconnect some channels",
-                gpu->pci, gpu->queues_per_engine);
+                "GPU %s has no free SDMA queue%s: each engine has %u, which all processes share, "
+                "and one is left for HIP. Disconnect some channels%s",
+                gpu->pci, options->avoid_engines ? " outside avoid_engines" : "",
+                gpu->queues_per_engine,
+                search.full ? "; if few are open, the driver has another reason: see dmesg" : "");
 }

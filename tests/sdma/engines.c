@@ -218,16 +218,24 @@ Test(engines, run_out_harmlessly_on_an_old_driver)
     assert_exhaustion_is_harmless();
 }
 
+static void count_warnings(void *warnings, enum anvil_log_level level, const char *message)
+{
+    *(int *)warnings += level == ANVIL_LOG_WARNING && strstr(message, "may be slower");
+}
+
 Test(engines, that_refuse_a_queue_pass_the_channel_on)
 {
+    static int warnings;
+    struct anvil_options options = {sizeof options, .log = count_warnings, .log_user = &warnings};
     struct anvil_channel *channels[4];
 
     simulate(NULL, NULL);
-    open_node(NULL);
+    open_node(&options);
     anvil_sim_fail_call(ANVIL_SIM_CREATE_QUEUE, 3, ENOMEM);
     assert_ok(anvil_connect(context, gpus[0], gpus[1], NULL, 4, channels));
     cr_assert_eq(info_of(channels[2]).reason, ANVIL_ENGINE_NEXT_BEST);
     cr_assert_eq(info_of(channels[3]).engine, info_of(channels[0]).engine);
+    cr_assert_eq(warnings, 1);
 }
 
 Test(engines, take_under_512_KiB_a_channel_and_give_it_back)
@@ -338,5 +346,5 @@ Test(engines, a_channel_keeps_off_the_engines_that_it_must_avoid)
     }
     options.avoid_engines = 0x3;
     assert_error(anvil_connect(context, gpus[0], gpus[1], &options, 1, &channel), ENOSPC,
-                 "no free");
+                 "outside avoid_engines");
 }
