@@ -8,7 +8,8 @@ function(anvil_add_library name)
   string(REPLACE "_" "-" file ${name})
 
   set(map ${PROJECT_SOURCE_DIR}/src/anvil.map)
-  set(flags ${arg_LINKER_FLAGS} --version-script=${map} -Bsymbolic-functions)
+  # Never unloaded: the driver lets a process take a GPU's address space only once.
+  set(flags ${arg_LINKER_FLAGS} --version-script=${map} -Bsymbolic-functions -z,nodelete)
   list(TRANSFORM flags PREPEND LINKER:)
   add_library(${name} SHARED)
   target_link_libraries(${name} PUBLIC anvil_headers rocm::libstdcxx PRIVATE ${arg_PARTS})

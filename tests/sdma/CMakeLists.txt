@@ -18,3 +18,8 @@ target_link_libraries(exporter PRIVATE anvil rocm::hip)
 anvil_add_test(share ADVERSARIAL SOURCES share.c LIBRARIES ${libraries})
 target_compile_definitions(test-share PRIVATE EXPORTER="$<TARGET_FILE:exporter>")
 add_dependencies(test-share exporter)
+
+add_executable(reload reload.c)
+set_target_properties(reload PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+target_link_libraries(reload PRIVATE anvil_headers rocm::libstdcxx)
+anvil_add_command_test(reload COMMAND $<TARGET_FILE:reload> $<TARGET_FILE:anvil>)
