@@ -16,9 +16,10 @@ add_subdirectory(sdma)
 add_subdirectory(plan)
 add_subdirectory(route)
 set(anvil_parts anvil_base anvil_topology anvil_sdma anvil_plan anvil_route_policy anvil_route)
+set(anvil_wraps --wrap=hsaKmtGetNodeProperties --wrap=hsaKmtGetNodePropertiesCtx) # sdma/queue.c
 
 anvil_add_library(anvil EXPORT_NAME anvil PARTS ${anvil_parts} ARCHIVES ${ANVIL_ROCM_hsakmt}
-                  LINKER_FLAGS --wrap=hsaKmtGetNodeProperties # see sdma/queue.c
+                  LINKER_FLAGS ${anvil_wraps}
                   NEEDS rocm::hip rocm::hiprtc rocm::hsa rocm::drm expat hwloc ibverbs m)
 
 if(ANVIL_BUILD_NET)

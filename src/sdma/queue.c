@@ -34,20 +34,34 @@ static int engine_of_doorbell(const struct gpu *gpu, const void *doorbell)
 static _Thread_local bool creating_queue;
 
 /*
- * libhsakmt 6.3 takes a queue on a given engine for a compute queue, and gives it an area in which
- * to save wavefronts: on MI300X, over 150 MiB that the driver never uses. It sizes that area from
- * the node's properties, so the linker's --wrap lets us show it a node without shaders meanwhile.
+ * libhsakmt takes a queue on a given engine for a compute queue, and gives it an area in which to
+ * save wavefronts: on MI300X, over 150 MiB that the driver never uses. It sizes that area from the
+ * node's properties, so the linker's --wrap lets us show it a node without shaders meanwhile.
  */
+static HSAKMT_STATUS hide_shaders(HSAKMT_STATUS status, HsaNodeProperties *properties)
+{
+    if (!status && creating_queue)
+        properties->NumFComputeCores = 0;
+    return status;
+}
+
 /* NOLINTBEGIN(bugprone-reserved-identifier): the linker fixes these names */
 __typeof__(hsaKmtGetNodeProperties) __real_hsaKmtGetNodeProperties, __wrap_hsaKmtGetNodeProperties;
 
 HSAKMT_STATUS __wrap_hsaKmtGetNodeProperties(HSAuint32 node, HsaNodeProperties *properties)
 {
-    HSAKMT_STATUS status = __real_hsaKmtGetNodeProperties(node, properties);
+    return hide_shaders(__real_hsaKmtGetNodeProperties(node, properties), properties);
+}
 
-    if (!status && creating_queue)
-        properties->NumFComputeCores = 0;
-    return status;
+/* Releases after ROCm 7.0 ask by this name. In earlier ones nothing defines or calls it. */
+typedef HSAKMT_STATUS get_properties_fn(void *kfd, HSAuint32 node, HsaNodeProperties *properties);
+__attribute__((weak)) get_properties_fn __real_hsaKmtGetNodePropertiesCtx;
+get_properties_fn __wrap_hsaKmtGetNodePropertiesCtx;
+
+HSAKMT_STATUS __wrap_hsaKmtGetNodePropertiesCtx(void *kfd, HSAuint32 node,
+                                                HsaNodeProperties *properties)
+{
+    return hide_shaders(__real_hsaKmtGetNodePropertiesCtx(kfd, node, properties), properties);
 }
 /* NOLINTEND(bugprone-reserved-identifier) */
 
