@@ -22,6 +22,15 @@ hipError_t hipGraphRetainUserObject(hipGraph_t graph, hipUserObject_t object, un
                                     unsigned flags);
 #endif
 
+/* Pairs with the store in plan_finish. HIP orders the two as well, but no race detector sees it. */
+static struct anvil_plan *from_hip(void *argument)
+{
+    struct anvil_plan *plan = argument;
+
+    (void)atomic_load_explicit(&plan->finished, memory_order_acquire);
+    return plan;
+}
+
 /* Locked. */
 static void submit_late(struct anvil_plan *plan)
 {
@@ -44,7 +53,7 @@ static void submit_late(struct anvil_plan *plan)
 
 static void replay(void *argument)
 {
-    struct anvil_plan *plan = argument;
+    struct anvil_plan *plan = from_hip(argument);
 
     pthread_mutex_lock(&plan->mutex);
     submit_late(plan);
@@ -53,7 +62,7 @@ static void replay(void *argument)
 
 static void graph_is_gone(void *argument)
 {
-    struct anvil_plan *plan = argument;
+    struct anvil_plan *plan = from_hip(argument);
 
     pthread_mutex_lock(&plan->mutex);
     plan_remove_late_user(plan);
@@ -73,7 +82,7 @@ static void discharge_promise(struct anvil_plan *plan)
 
 static void keep_promise(void *argument)
 {
-    struct anvil_plan *plan = argument;
+    struct anvil_plan *plan = from_hip(argument);
 
     pthread_mutex_lock(&plan->mutex);
     submit_late(plan);
@@ -151,7 +160,7 @@ static void do_nothing(void *unused)
 
 static void drop_plan(void *plan)
 {
-    plan_drop(plan);
+    plan_drop(from_hip(plan));
 }
 
 static int enqueue_late_wait(void *argument)
