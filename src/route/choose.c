@@ -35,12 +35,9 @@ ranks_t first_clique(const struct fabric *fabric, ranks_t ranks)
 {
     ranks_t clique = 0;
 
-    while (ranks) {
-        unsigned rank = first_of(ranks);
-
-        clique |= only(rank);
-        ranks &= fabric->linked[rank];
-    }
+    FOR_EACH_RANK(rank, ranks)
+        if (!(clique & ~fabric->linked[rank]))
+            clique |= only(rank);
     return clique;
 }
 
