@@ -6,7 +6,6 @@
 #include "topology/file.h"
 #include "topology/readers.h"
 
-#include <dirent.h>
 #include <ftw.h>
 #include <stdlib.h>
 #include <string.h>
@@ -122,7 +121,7 @@ static int copy_file(struct capture *capture, const char *from, const char *part
 /* Lists the numbered folders whose properties can be read. */
 static int list_readable(struct capture *capture, const char *folder, struct numbers *entries)
 {
-    int rc = unless_absent(list_numbered(folder, entries));
+    int rc = unless_absent(list_numbered(NULL, folder, entries));
     unsigned kept = 0;
 
     for (unsigned i = 0; !rc && i < entries->count; i++) {
@@ -203,22 +202,17 @@ static int write_all(struct capture *capture)
     return close_file(capture, out);
 }
 
+static int refuse_entry(const char *name, void *folder)
+{
+    (void)name;
+    return fail(EEXIST, "%s is not empty: capture into a new folder", (const char *)folder);
+}
+
 static int claim_folder(const char *folder)
 {
     if (mkdir(folder, 0777) && errno != EEXIST)
         return fail_on_path(folder);
-
-    DIR *stream = opendir(folder);
-    if (!stream)
-        return fail_on_path(folder);
-
-    const struct dirent *entry;
-    do
-        entry = readdir(stream);
-    while (entry && (strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0));
-    int rc = entry ? fail(EEXIST, "%s is not empty: capture into a new folder", folder) : 0;
-    closedir(stream);
-    return rc;
+    return walk_folder(NULL, folder, refuse_entry, (void *)folder);
 }
 
 static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *walk)

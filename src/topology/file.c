@@ -10,9 +10,15 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
+#include <zlib.h>
 
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
+
+enum {
+    FIRST_READ_BYTES = 1 << 16
+};
 
 __attribute__((format(printf, 2, 0))) static int vformat_path(char path[static PATH_MAX],
                                                               const char *format, va_list arguments)
@@ -39,6 +45,55 @@ int fail_on_path(const char *path)
     return fail(cause, "%s: %s", path, strerror(cause));
 }
 
+size_t unpadded_bytes(const char *text, size_t bytes)
+{
+    size_t length = strnlen(text, bytes);
+
+    for (size_t at = length; at < bytes; at++)
+        if (text[at])
+            return bytes;
+    return length;
+}
+
+size_t mark_bytes(const char *text, size_t bytes)
+{
+    size_t mark = strlen(BYTE_ORDER_MARK);
+
+    return bytes >= mark && memcmp(text, BYTE_ORDER_MARK, mark) == 0 ? mark : 0;
+}
+
+static int fail_on_absent(const char *path)
+{
+    errno = ENOENT;
+    return fail_on_path(path);
+}
+
+/* Each of these two fills file->text as far as it goes. */
+static int fetch_member(struct small_file *file, size_t *length)
+{
+    const struct archive_member *member = archive_file(file->archive, file->path);
+    if (!member)
+        return fail_on_absent(file->path);
+
+    *length = member->bytes < sizeof file->text ? member->bytes : sizeof file->text;
+    memcpy(file->text, member->data, *length);
+    return 0;
+}
+
+static int fetch_file(struct small_file *file, size_t *length)
+{
+    /* One read gives all of such a file. A FIFO in its place must not hold us. */
+    int fd = open(file->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
+    if (fd < 0)
+        return fail_on_path(file->path);
+
+    ssize_t got = read(fd, file->text, sizeof file->text);
+    int rc = got < 0 ? fail_on_path(file->path) : 0;
+    close(fd);
+    *length = got < 0 ? 0 : (size_t)got;
+    return rc;
+}
+
 int read_small_file(struct small_file *file, const char *path_format, ...)
 {
     va_list arguments;
@@ -46,26 +101,131 @@ int read_small_file(struct small_file *file, const char *path_format, ...)
     va_start(arguments, path_format);
     int rc = vformat_path(file->path, path_format, arguments);
     va_end(arguments);
-    if (rc)
-        return rc;
 
-    /* One read gives all of such a file. A FIFO in its place must not hold us. */
-    int fd = open(file->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
-    if (fd < 0)
-        return fail_on_path(file->path);
-
-    ssize_t length = read(fd, file->text, sizeof file->text);
-    rc = length < 0 ? fail_on_path(file->path) : 0;
-    close(fd);
-    if (length < 0)
+    size_t length = 0;
+    if (rc || (rc = file->archive ? fetch_member(file, &length) : fetch_file(file, &length)))
         return rc;
     if (length > MAX_SMALL_FILE_BYTES)
         return fail(EFBIG, "%s: larger than the limit of %d bytes", file->path,
                     MAX_SMALL_FILE_BYTES);
     file->text[length] = '\0';
-    if (strlen(file->text) < (size_t)length)
+    if (strlen(file->text) < unpadded_bytes(file->text, length))
         return fail(EINVAL, "%s:1: not plain text; save it as ASCII or UTF-8", file->path);
     return 0;
+}
+
+static int stream_error(gzFile stream, const char *path)
+{
+    int status;
+
+    gzerror(stream, &status);
+    if (status == Z_ERRNO)
+        return fail_on_path(path);
+    if (status == Z_MEM_ERROR)
+        return fail_no_memory(path);
+    return status ? fail(EINVAL, "%s: the compressed data is cut short or damaged", path) : 0;
+}
+
+static int check_size(const char *path, const char *data, size_t bytes)
+{
+    size_t limit = is_tar(data, bytes) ? MAX_ARCHIVE_BYTES : MAX_FILE_BYTES;
+
+    return bytes > limit ? fail(EFBIG, "%s: larger than the limit of %zu MiB", path, limit >> 20)
+                         : 0;
+}
+
+static int read_stream(gzFile stream, const char *path, char **data, size_t *bytes)
+{
+    for (size_t capacity = FIRST_READ_BYTES;; capacity *= 2) {
+        char *larger = realloc(*data, capacity + 1);
+        if (!larger)
+            return fail_no_memory(path);
+
+        *data = larger;
+        *bytes += gzfread(larger + *bytes, 1, capacity + 1 - *bytes, stream);
+
+        int rc = stream_error(stream, path);
+        if (rc || *bytes <= capacity || (rc = check_size(path, larger, *bytes)))
+            return rc;
+    }
+}
+
+static int copy_member(const struct archive *archive, const char *path, char **data, size_t *bytes)
+{
+    const struct archive_member *member = archive_file(archive, path);
+    int rc = member ? check_size(path, member->data, member->bytes) : fail_on_absent(path);
+    if (rc || !member)
+        return rc;
+    if (!(*data = malloc(member->bytes + 1)))
+        return fail_no_memory(path);
+
+    memcpy(*data, member->data, member->bytes);
+    *bytes = member->bytes;
+    return 0;
+}
+
+int read_whole_file(const struct archive *archive, const char *path, char **data, size_t *bytes)
+{
+    *data = NULL;
+    *bytes = 0;
+    if (archive)
+        return copy_member(archive, path, data, bytes);
+
+    gzFile stream = gzopen(path, "re");
+    if (!stream)
+        return fail_on_path(path);
+
+    int rc = read_stream(stream, path, data, bytes);
+    gzclose(stream);
+    return rc;
+}
+
+bool is_file(const struct archive *archive, const char *path)
+{
+    struct stat status;
+
+    if (archive)
+        return archive_file(archive, path);
+    return stat(path, &status) == 0 && S_ISREG(status.st_mode);
+}
+
+bool is_folder(const struct archive *archive, const char *path)
+{
+    struct stat status;
+
+    if (archive)
+        return archive_has_folder(archive, path);
+    return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
+}
+
+static int walk_stream(DIR *stream, const char *path, visit_fn *visit, void *user)
+{
+    int rc = 0;
+
+    while (!rc) {
+        errno = 0;
+        const struct dirent *entry = readdir(stream);
+        if (!entry)
+            return errno ? fail_on_path(path) : 0;
+        if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
+            rc = visit(entry->d_name, user);
+    }
+    return rc;
+}
+
+int walk_folder(const struct archive *archive, const char *path, visit_fn *visit, void *user)
+{
+    if (archive)
+        return archive_has_folder(archive, path) ? archive_walk(archive, path, visit, user)
+                                                 : fail_on_absent(path);
+
+    DIR *stream = opendir(path);
+    if (!stream)
+        return fail_on_path(path);
+
+    int rc = walk_stream(stream, path, visit, user);
+    closedir(stream);
+    return rc;
 }
 
 bool scan_hex(const char **text, uint64_t limit, const char *follower, uint64_t *value)
@@ -121,9 +281,7 @@ bool parse_number(const char *text, size_t length, uint64_t limit, uint64_t *val
 
 static const char *text_of(const struct small_file *file)
 {
-    size_t mark = strlen(BYTE_ORDER_MARK);
-
-    return file->text + (strncmp(file->text, BYTE_ORDER_MARK, mark) == 0 ? mark : 0);
+    return file->text + mark_bytes(file->text, sizeof file->text);
 }
 
 int parse_properties(const struct small_file *file, const struct property *properties, size_t count)
@@ -174,37 +332,33 @@ int compare_numbers(const void *left, const void *right)
     return (a > b) - (a < b);
 }
 
-static int collect_numbered(DIR *stream, const char *folder, struct numbers *numbers)
-{
-    for (;;) {
-        errno = 0;
-        const struct dirent *entry = readdir(stream);
-        if (!entry)
-            return errno ? fail_on_path(folder) : 0;
+struct collection {
+    const char *folder;
+    struct numbers *numbers;
+};
 
-        const char *name = entry->d_name;
-        uint64_t number;
-        if ((name[0] == '0' && name[1]) || !parse_number(name, strlen(name), INT_MAX, &number))
-            continue;
-        if (numbers->count == MAX_NUMBERED_ENTRIES)
-            return fail(EFBIG, "%s: more than the limit of %d entries", folder,
-                        MAX_NUMBERED_ENTRIES);
-        numbers->values[numbers->count++] = (unsigned)number;
-    }
+static int collect_numbered(const char *name, void *user)
+{
+    const struct collection *collection = user;
+    struct numbers *numbers = collection->numbers;
+    uint64_t number;
+
+    if ((name[0] == '0' && name[1]) || !parse_number(name, strlen(name), INT_MAX, &number))
+        return 0;
+    if (numbers->count == MAX_NUMBERED_ENTRIES)
+        return fail(EFBIG, "%s: more than the limit of %d entries", collection->folder,
+                    MAX_NUMBERED_ENTRIES);
+    numbers->values[numbers->count++] = (unsigned)number;
+    return 0;
 }
 
-int list_numbered(const char *folder, struct numbers *numbers)
+int list_numbered(const struct archive *archive, const char *folder, struct numbers *numbers)
 {
-    *numbers = (struct numbers){0};
+    *numbers = (struct numbers){.values = malloc(MAX_NUMBERED_ENTRIES * sizeof *numbers->values)};
+    if (!numbers->values)
+        return fail_no_memory("a folder's entries");
 
-    DIR *stream = opendir(folder);
-    if (!stream)
-        return fail_on_path(folder);
-
-    numbers->values = malloc(MAX_NUMBERED_ENTRIES * sizeof *numbers->values);
-    int rc = numbers->values ? collect_numbered(stream, folder, numbers)
-                             : fail_no_memory("a folder's entries");
-    closedir(stream);
+    int rc = walk_folder(archive, folder, collect_numbered, &(struct collection){folder, numbers});
     if (rc) {
         free(numbers->values);
         *numbers = (struct numbers){0};

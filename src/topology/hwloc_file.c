@@ -275,7 +275,5 @@ int read_hwloc_file(struct anvil_topology *topology, const struct xml_element *r
         if (!rc && xml_is(child, "distances2") &&
             strcmp(xml_attribute(child, "name"), "NUMALatency") == 0)
             rc = read_distances(topology, child);
-    if (rc || (rc = reserve_gpus(topology, 0)))
-        return rc;
-    return settle_gpus(topology);
+    return rc ? rc : settle_pci_gpus(topology);
 }

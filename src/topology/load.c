@@ -1,29 +1,11 @@
-/* Picks the readers for a source, and works out the answers from what they found. */
+/* Has a source read, and works out the answers from what was found. */
 #include "base/options.h"
 #include "topology/answers.h"
-#include "topology/file.h"
 #include "topology/readers.h"
-#include "topology/xml.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
-
-static int read_no_driver(struct anvil_topology *topology)
-{
-    int rc = reserve_gpus(topology, 0);
-
-    return rc ? rc : settle_gpus(topology);
-}
-
-static bool exists(const char *folder, const char *name)
-{
-    char path[PATH_MAX];
-    struct stat status;
-
-    return !format_path(path, "%s/%s", folder, name) && stat(path, &status) == 0;
-}
 
 static int read_live(struct anvil_topology *topology)
 {
@@ -32,75 +14,8 @@ static int read_live(struct anvil_topology *topology)
     topology->knows_nics = topology->knows_oam_ids = true;
     if ((rc = read_live_pci(topology)) || (rc = read_live_nics(topology)))
         return rc;
-    rc = read_kfd_nodes(topology, NULL);
-    return rc == -ENOENT && !topology->gpus ? read_no_driver(topology) : rc;
-}
-
-static int read_xml(struct anvil_topology *topology, const char *path, bool in_capture)
-{
-    struct arena arena = {0};
-    const struct xml_element *root;
-    int rc = xml_read(path, &arena, &root);
-
-    topology->knows_nics = true;
-    if (rc)
-        goto done;
-    if (in_capture)
-        rc = read_capture_file(topology, root);
-    else if (xml_is(root, "topology"))
-        rc = read_hwloc_file(topology, root);
-    else if (xml_is(root, "system"))
-        rc = read_rccl_file(topology, root);
-    else
-        rc = xml_locate(root, fail(EINVAL,
-                                   "<%.40s> is neither hwloc's <topology> nor RCCL's <system>; for "
-                                   "a capture, name its folder",
-                                   root->name));
-done:
-    arena_free(&arena);
-    return rc;
-}
-
-static int read_folder(struct anvil_topology *topology, const char *folder)
-{
-    static const char *const trees[] = {"kfd/nodes", "nodes", "topology/nodes"};
-    bool capture = exists(folder, CAPTURE_FILE);
-    char path[PATH_MAX];
-    int rc;
-
-    if (capture && ((rc = format_path(path, "%s/" CAPTURE_FILE, folder)) ||
-                    (rc = read_xml(topology, path, true))))
-        return rc;
-    topology->knows_oam_ids = capture;
-    for (size_t i = 0; i < COUNT_OF(trees); i++)
-        if (exists(folder, trees[i]))
-            return (rc = format_path(path, "%s/%s", folder, trees[i]))
-                       ? rc
-                       : read_kfd_nodes(topology, path);
-    if (capture)
-        return read_no_driver(topology);
-    if (exists(folder, "0/properties"))
-        return read_kfd_nodes(topology, folder);
-    return fail(EINVAL,
-                "%s: neither a capture (with " CAPTURE_FILE ") nor a KFD tree (with nodes/)",
-                folder);
-}
-
-static int read_source(struct anvil_topology *topology, const char *path)
-{
-    struct stat status;
-
-    if (!path)
-        return read_live(topology);
-    if (stat(path, &status))
-        return fail_on_path(path);
-    if (!S_ISDIR(status.st_mode))
-        return read_xml(topology, path, false);
-
-    int rc = read_folder(topology, path);
-    if (!rc && !topology->root.next && !topology->gpu_count)
-        rc = fail(EINVAL, "%s: it describes no node", path);
-    return rc;
+    rc = read_kfd_nodes(topology, NULL, NULL);
+    return rc == -ENOENT && !topology->gpus ? settle_pci_gpus(topology) : rc;
 }
 
 /* A GPU that only the driver knows goes straight under its NUMA node. */
@@ -237,7 +152,8 @@ int anvil_topology_load(const char *path, const struct anvil_topology_options *o
         return fail(EINVAL, "a port's speed must be from 0 to %d Gbit/s", MAX_MBIT / 1000);
     if ((rc = create_topology(&loaded)))
         return rc;
-    return complete(loaded, read_source(loaded, path), &settings, topology);
+    return complete(loaded, path ? read_saved(loaded, path) : read_live(loaded), &settings,
+                    topology);
 }
 
 int topology_load_gpus(struct anvil_topology **topology)
@@ -248,7 +164,7 @@ int topology_load_gpus(struct anvil_topology **topology)
         return rc;
 
     loaded->knows_oam_ids = true;
-    rc = read_kfd_nodes(loaded, NULL);
+    rc = read_kfd_nodes(loaded, NULL, NULL);
     if (rc == -ENOENT)
         rc = fail(ENODEV,
                   "no AMD GPU driver was found (%s): load amdgpu, or run the program under "

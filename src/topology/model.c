@@ -299,6 +299,13 @@ int settle_gpus(struct anvil_topology *topology)
     return topology->paths ? 0 : -ENOMEM;
 }
 
+int settle_pci_gpus(struct anvil_topology *topology)
+{
+    int rc = reserve_gpus(topology, 0);
+
+    return rc ? rc : settle_gpus(topology);
+}
+
 unsigned topology_gpu_count(const struct anvil_topology *topology)
 {
     return topology->gpu_count;

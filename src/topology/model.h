@@ -163,6 +163,9 @@ int reserve_gpus(struct anvil_topology *topology, unsigned driver_gpus);
 /* Finds the driver's GPUs in the PCI tree, appends the tree's other GPUs, and creates the paths. */
 int settle_gpus(struct anvil_topology *topology);
 
+/* Both, for a source with no driver. */
+int settle_pci_gpus(struct anvil_topology *topology);
+
 static inline unsigned gpu_index(const struct anvil_topology *topology, const struct gpu *gpu)
 {
     return (unsigned)(gpu - topology->gpus);

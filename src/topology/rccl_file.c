@@ -173,8 +173,7 @@ int read_rccl_file(struct anvil_topology *topology, const struct xml_element *ro
 
     if (!xml_child(root, "cpu"))
         return xml_locate(root, fail(EINVAL, "<system> holds no <cpu>"));
-    if ((rc = read_places(topology, root, &topology->root)) || (rc = reserve_gpus(topology, 0)) ||
-        (rc = settle_gpus(topology)))
+    if ((rc = read_places(topology, root, &topology->root)) || (rc = settle_pci_gpus(topology)))
         return rc;
     return read_links(topology, root);
 }

@@ -6,12 +6,10 @@
 #include <expat.h>
 #include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 enum {
-    FIRST_READ_BYTES = 1 << 16,
-    MAX_TEXT_BYTES = 1 << 16,
+    MAX_TEXT_BYTES = 1 << 16
 };
 
 struct parse {
@@ -153,42 +151,25 @@ static int parse_text(struct parse *parse, const char *text, size_t bytes)
     return parse->rc;
 }
 
-/* All at once: fed in pieces, expat takes quadratic time over a long token. Free *text. */
-static int read_all(FILE *stream, const char *path, char **text, size_t *bytes)
+/* A comment or a blank line above the declaration breaks XML's rules, but harms nothing. */
+static void disarm_late_declaration(char *text, size_t bytes)
 {
-    for (size_t capacity = FIRST_READ_BYTES;; capacity *= 2) {
-        char *larger = realloc(*text, capacity + 1);
-        if (!larger)
-            return fail_no_memory(path);
+    static const char opening[] = "<?xml ";
+    char *declaration = memmem(text, bytes, opening, strlen(opening));
 
-        *text = larger;
-        *bytes += fread(larger + *bytes, 1, capacity + 1 - *bytes, stream);
-        if (ferror(stream))
-            return fail_on_path(path);
-        if (feof(stream))
-            return 0;
-        if (*bytes > MAX_XML_BYTES)
-            return fail(EFBIG, "%s: larger than the limit of %d MiB", path, MAX_XML_BYTES >> 20);
-    }
+    if (declaration && declaration != text + mark_bytes(text, bytes))
+        declaration[2] = '_';
 }
 
-int xml_read(const char *path, struct arena *arena, const struct xml_element **root)
+int xml_parse(const char *path, char *text, size_t bytes, struct arena *arena,
+              const struct xml_element **root)
 {
     struct parse parse = {.arena = arena, .path = path};
     if (!(parse.text = arena_array(arena, MAX_TEXT_BYTES, 1)))
         return -ENOMEM;
 
-    FILE *stream = fopen(path, "re");
-    if (!stream)
-        return fail_on_path(path);
-
-    char *text = NULL;
-    size_t bytes = 0;
-    int rc = read_all(stream, path, &text, &bytes);
-    fclose(stream);
-    if (!rc)
-        rc = parse_text(&parse, text, bytes);
-    free(text);
+    disarm_late_declaration(text, bytes);
+    int rc = parse_text(&parse, text, unpadded_bytes(text, bytes));
     *root = parse.root;
     return rc;
 }

@@ -12,7 +12,6 @@
 #include <stdint.h>
 
 enum {
-    MAX_XML_BYTES = 32 << 20,
     MAX_XML_DEPTH = 128,
     MAX_XML_ELEMENTS = 500000,
 };
@@ -30,8 +29,12 @@ struct xml_element {
     for (const struct xml_element *(child) = (element)->first_child; (child);                      \
          (child) = (child)->next_sibling)
 
-/* The tree lives in the arena, and points to `path`. Nothing but that file is ever opened. */
-int xml_read(const char *path, struct arena *arena, const struct xml_element **root);
+/*
+ * The tree lives in the arena, and points to `path`. No file is ever opened. The text, which may be
+ * changed, is the whole file's: fed in pieces, expat takes quadratic time over a long token.
+ */
+int xml_parse(const char *path, char *text, size_t bytes, struct arena *arena,
+              const struct xml_element **root);
 
 bool xml_is(const struct xml_element *element, const char *name);
 

@@ -38,6 +38,8 @@ static void assert_same_answers(const char *fixture, const char *answers, const 
                 answers);
     assert_text(summary(load_xml(replaced(xml, ">\n ", "><!-- <gpu> -->\n "), NULL)), answers);
     assert_text(summary(load_xml(replaced(xml, "\"", "'"), NULL)), answers);
+    assert_text(summary(load_xml(text("\n<!-- from node 7 -->\n%s", xml), NULL)), answers);
+    assert_text(summary(load(scratch_write("buffer.xml", xml, strlen(xml) + 1), NULL)), answers);
     for (size_t i = 0; i < count; i++)
         assert_text(summary(load_xml(replaced(xml, edits[i].from, edits[i].to), NULL)), answers);
 }
