@@ -1,5 +1,4 @@
-/* What lstopo and hwloc_topology_export_xml write, in formats 1 to 3. It has no GPU-to-GPU links.
- */
+/* What lstopo and hwloc_topology_export_xml write, in formats 1 to 3. */
 #include "topology/file.h"
 #include "topology/readers.h"
 #include "topology/xml.h"
@@ -10,12 +9,14 @@
 
 enum {
     PORT_ACTIVE = 4,
+    OLD_DISTANCE_SCALE = 100, /* only their order matters */
     ASSUMED_IPV4_PREFIX = 24, /* a GID has no netmask */
 };
 
 struct reader {
     struct anvil_topology *topology;
     bool type_is_mask; /* from format 3, an OS device may have several types */
+    const struct xml_element **gpu_elements; /* gpu_place_count of them */
 };
 
 static bool is_object(const struct xml_element *element, const char *type)
@@ -159,7 +160,10 @@ static int enter_pci_object(const struct reader *reader, const struct xml_elemen
     enum anvil_place_kind kind = root_complex ? ANVIL_PLACE_ROOT_COMPLEX
                                  : bridge     ? ANVIL_PLACE_BRIDGE
                                               : classify_pci(&pci);
-    return xml_locate(element, add_place(reader->topology, *place, kind, &pci, place));
+    rc = add_place(reader->topology, *place, kind, &pci, place);
+    if (!rc && kind == ANVIL_PLACE_GPU)
+        reader->gpu_elements[reader->topology->gpu_place_count - 1] = element;
+    return xml_locate(element, rc);
 }
 
 /* The NUMA nodes in a part of the machine. Those on one object, such as DRAM and HBM, are one. */
@@ -246,34 +250,134 @@ static bool next_number(struct number_list *list, unsigned *value)
     return false;
 }
 
-static int read_distances(struct anvil_topology *topology, const struct xml_element *matrix)
+struct matrix {
+    unsigned ids[MAX_NUMA_NODES], side;
+    struct number_list values; /* row by row */
+};
+
+static void open_matrix(const struct xml_element *element, struct matrix *matrix)
 {
-    struct number_list indexes = {.name = "indexes", .element = matrix->first_child};
-    struct number_list values = {.name = "u64values", .element = matrix->first_child};
-    unsigned nodes[MAX_NUMA_NODES], count = 0, distance;
+    struct number_list indexes = {.name = "indexes", .element = element->first_child};
+
+    matrix->side = 0;
+    while (matrix->side < COUNT_OF(matrix->ids) &&
+           next_number(&indexes, &matrix->ids[matrix->side]))
+        matrix->side++;
+    matrix->values = (struct number_list){.name = "u64values", .element = element->first_child};
+}
+
+static int read_distances(struct anvil_topology *topology, const struct xml_element *element)
+{
+    struct matrix matrix;
     int rc = 0;
 
-    while (count < MAX_NUMA_NODES && next_number(&indexes, &nodes[count]))
-        count++;
-    for (unsigned i = 0; !rc && i < count * count; i++)
-        rc = next_number(&values, &distance)
-                 ? set_numa_distance(topology, nodes[i / count], nodes[i % count], distance)
-                 : fail(EINVAL, "%u NUMA nodes need %u distances", count, count * count);
-    return xml_locate(matrix, rc);
+    open_matrix(element, &matrix);
+    for (unsigned i = 0, side = matrix.side, distance; !rc && i < side * side; i++)
+        rc = next_number(&matrix.values, &distance)
+                 ? set_numa_distance(topology, matrix.ids[i / side], matrix.ids[i % side], distance)
+                 : fail(EINVAL, "%u NUMA nodes need %u distances", side, side * side);
+    return xml_locate(element, rc);
+}
+
+/* Format 1 has no indexes: the nodes are in the file's order. The values are multiples of a base.
+ */
+static int read_old_distances(struct anvil_topology *topology, const struct xml_element *element)
+{
+    unsigned nodes[MAX_NUMA_NODES], count = 0, i = 0;
+    uint64_t side = 0;
+
+    for (const struct place *place = &topology->root; place; place = place->next)
+        if (place->info.kind == ANVIL_PLACE_NUMA_NODE)
+            nodes[count++] = (unsigned)place->info.numa;
+
+    int rc = xml_number(element, "nbobjs", UINT_MAX, &side);
+    xml_for_each_child(latency, element) {
+        const char *text = xml_attribute(latency, "value");
+        double value;
+
+        if (rc || side != count || i == count * count)
+            break;
+        if (!scan_decimal(&text, UINT_MAX, &value))
+            return xml_bad_attribute(latency, "value", "a distance");
+        rc = set_numa_distance(topology, nodes[i / count], nodes[i % count],
+                               (uint64_t)(value * OLD_DISTANCE_SCALE));
+        i++;
+    }
+    return rc;
+}
+
+/* The gp_index of the OS device that ROCm SMI gave the GPU, or of its first partition's. */
+static uint64_t rsmi_index_of(const struct xml_element *gpu)
+{
+    uint64_t lowest = UINT64_MAX, index;
+
+    xml_for_each_child(child, gpu) {
+        const char *text = xml_attribute(child, "gp_index");
+
+        if (fnmatch("rsmi*", xml_attribute(child, "name"), 0) == 0 &&
+            parse_number(text, strlen(text), UINT_MAX, &index) && index < lowest)
+            lowest = index;
+    }
+    return lowest;
+}
+
+/* An lstopo that was built with ROCm SMI writes these. No hops stand for PCIe. */
+static int read_xgmi_hops(const struct reader *reader, const struct xml_element *element)
+{
+    struct anvil_topology *topology = reader->topology;
+    struct matrix matrix;
+    int gpus[COUNT_OF(matrix.ids)], rc;
+
+    open_matrix(element, &matrix);
+    for (size_t i = 0; i < COUNT_OF(gpus); i++)
+        gpus[i] = NONE;
+    for (unsigned i = 0; i < topology->gpu_place_count; i++) {
+        uint64_t id = rsmi_index_of(reader->gpu_elements[i]), address;
+
+        if ((rc = xml_pci_address(reader->gpu_elements[i], "pci_busid", &address)))
+            return rc;
+        for (unsigned j = 0; j < matrix.side; j++)
+            if (matrix.ids[j] == id)
+                gpus[j] = find_pci_gpu(topology, address);
+    }
+    for (unsigned i = 0, side = matrix.side, hops; i < side * side; i++) {
+        int from = gpus[i / side], to = gpus[i % side];
+
+        if (!next_number(&matrix.values, &hops) || hops > UINT8_MAX)
+            return xml_locate(element, fail(EINVAL, "%u GPUs need %u hop counts, each up to %d",
+                                            side, side * side, UINT8_MAX));
+        if (from != NONE && to != NONE)
+            *path_between(topology, (unsigned)from, (unsigned)to) =
+                (struct path){.exists = true, .link.xgmi = hops > 0, .hops = (uint8_t)hops};
+    }
+    return 0;
+}
+
+/* The first of that name, or NULL. */
+static const struct xml_element *find_matrix(const struct xml_element *root, const char *name)
+{
+    xml_for_each_child(child, root)
+        if (xml_is(child, "distances2") && strcmp(xml_attribute(child, "name"), name) == 0)
+            return child;
+    return NULL;
 }
 
 int read_hwloc_file(struct anvil_topology *topology, const struct xml_element *root)
 {
-    const struct xml_element *machine = xml_child(root, "object");
-    const struct reader reader = {topology, *xml_attribute(root, "version") >= '3'};
+    const struct xml_element *machine = xml_child(root, "object"), *gpu_elements[MAX_GPUS], *matrix;
+    const struct reader reader = {topology, *xml_attribute(root, "version") >= '3', gpu_elements};
 
     if (!machine)
         return xml_locate(root, fail(EINVAL, "<topology> holds no <object>"));
 
     int rc = read_object(&reader, machine, &topology->root);
-    xml_for_each_child(child, root)
-        if (!rc && xml_is(child, "distances2") &&
-            strcmp(xml_attribute(child, "name"), "NUMALatency") == 0)
-            rc = read_distances(topology, child);
-    return rc ? rc : settle_pci_gpus(topology);
+    if (rc || (rc = settle_pci_gpus(topology)))
+        return rc;
+    if ((matrix = find_matrix(root, "NUMALatency")))
+        rc = read_distances(topology, matrix);
+    else if ((matrix = xml_child(machine, "distances")))
+        rc = read_old_distances(topology, matrix);
+    if (!rc && (matrix = find_matrix(root, "XGMIHops")))
+        rc = read_xgmi_hops(&reader, matrix);
+    return rc;
 }

@@ -306,6 +306,19 @@ int settle_pci_gpus(struct anvil_topology *topology)
     return rc ? rc : settle_gpus(topology);
 }
 
+static int compare_address_to_gpu(const void *address, const void *gpu)
+{
+    return ORDER_OF(*(const uint64_t *)address, ((const struct gpu *)gpu)->address);
+}
+
+int find_pci_gpu(const struct anvil_topology *topology, uint64_t address)
+{
+    const struct gpu *gpu =
+        bsearch(&address, topology->gpus, topology->gpu_count, sizeof *gpu, compare_address_to_gpu);
+
+    return gpu ? (int)gpu_index(topology, gpu) : NONE;
+}
+
 unsigned topology_gpu_count(const struct anvil_topology *topology)
 {
     return topology->gpu_count;

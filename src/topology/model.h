@@ -166,6 +166,9 @@ int settle_gpus(struct anvil_topology *topology);
 /* Both, for a source with no driver. */
 int settle_pci_gpus(struct anvil_topology *topology);
 
+/* After that: the index of the GPU at an address, or NONE. */
+int find_pci_gpu(const struct anvil_topology *topology, uint64_t address);
+
 static inline unsigned gpu_index(const struct anvil_topology *topology, const struct gpu *gpu)
 {
     return (unsigned)(gpu - topology->gpus);

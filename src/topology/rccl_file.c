@@ -3,7 +3,6 @@
 #include "topology/readers.h"
 #include "topology/xml.h"
 
-#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
@@ -114,24 +113,15 @@ static int read_places(struct anvil_topology *topology, const struct xml_element
     return rc;
 }
 
-static int compare_address_to_gpu(const void *address, const void *gpu)
-{
-    return ORDER_OF(*(const uint64_t *)address, ((const struct gpu *)gpu)->address);
-}
-
 /* *index is NONE for a GPU that the file names but does not describe. */
 static int find_gpu(const struct anvil_topology *topology, const struct xml_element *element,
                     const char *attribute, int *index)
 {
     uint64_t address;
     int rc = xml_pci_address(element, attribute, &address);
-    if (rc)
-        return rc;
 
-    const struct gpu *gpu =
-        bsearch(&address, topology->gpus, topology->gpu_count, sizeof *gpu, compare_address_to_gpu);
-    *index = gpu ? (int)gpu_index(topology, gpu) : NONE;
-    return 0;
+    *index = rc ? NONE : find_pci_gpu(topology, address);
+    return rc;
 }
 
 /* A <gpu> lists all its xGMI links, so it reaches the others by PCIe, unless it has NVLink. */

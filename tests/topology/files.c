@@ -64,6 +64,54 @@ Test(files, hwloc_files_give_the_same_answers_however_they_are_saved)
     assert_text(summary(load_xml(xml, NULL)), hwloc_answers);
 }
 
+static const char *hwloc_gpu(unsigned bus, unsigned gp_index)
+{
+    return text("<object type='PCIDev' pci_busid='0000:%02x:00.0' pci_type='0380 [1002:740f]'>"
+                "<object type='OSDev' gp_index='%u' name='card%u' osdev_type='1'/>"
+                "<object type='OSDev' gp_index='%u' name='rsmi%u' osdev_type='1'/></object>",
+                bus, bus, bus, gp_index, bus);
+}
+
+Test(files, hwloc_files_with_hop_counts_give_the_links)
+{
+    const char *xml =
+        text("<topology version='2.0'><object type='Machine'>%s%s%s</object>\n"
+             "<distances2 name='XGMIHops' indexing='gp'><indexes>50 40 60 70</indexes>"
+             "<u64values>0 0 2 1 0 0 0 1</u64values><u64values>2 0 0 1 1 1 1 0</u64values>"
+             "</distances2></topology>",
+             hwloc_gpu(3, 60), hwloc_gpu(1, 50), hwloc_gpu(2, 40));
+    const struct anvil_topology *topology = load_xml(xml, NULL);
+
+    cr_assert_eq(link_of(topology, 0, 1).type, ANVIL_LINK_PCIE);
+    cr_assert_eq(link_of(topology, 1, 2).type, ANVIL_LINK_PCIE);
+    cr_assert_eq(link_of(topology, 2, 0).type, ANVIL_LINK_XGMI);
+    cr_assert_eq(link_of(topology, 0, 2).hops, 2);
+    cr_assert_eq(link_of(topology, 0, 2).engine_count, 0);
+    assert_refused(write_text("bad.xml", replaced(xml, "1 1 1 0", "")), EINVAL,
+                   "bad.xml:2: 4 GPUs need 16 hop counts");
+}
+
+static const char *old_node_with_nic(unsigned id)
+{
+    return text("<object type='NUMANode' os_index='%u'><object type='PCIDev' pci_busid='%u:0.0'>"
+                "<object type='OSDev' name='rail%u' osdev_type='3'/></object></object>",
+                id, id, id);
+}
+
+Test(files, the_distances_of_hwloc_format_1_order_the_remote_rails)
+{
+    const char *latencies = "";
+
+    for (const char *tenths = "091909190"; *tenths; tenths++)
+        latencies = text("%s<latency value='1.%c'/>", latencies, *tenths);
+
+    const char *xml =
+        text("<topology><object type='Machine'><distances nbobjs='3'>%s</distances>"
+             "%s%s%s</object></topology>",
+             latencies, old_node_with_nic(0), old_node_with_nic(1), old_node_with_nic(2));
+    assert_text(host_rails(load_xml(xml, NULL), 0, INFINITY), "rail0 rail2 rail1");
+}
+
 Test(files, rccl_files_give_the_same_answers_however_they_are_saved)
 {
     static const struct edit edits[] = {
