@@ -59,10 +59,13 @@ const char *transfer_manner(const struct transfer_options *options)
     return options->get ? "get" : "put";
 }
 
-/* Simulated engines are the host's memcpy, and their clock has no noise to average out. */
+/*
+ * The host makes and checks every byte, far more slowly than a link moves it. Simulated engines are
+ * the host's memcpy too, and their clock has no noise to average out.
+ */
 static unsigned pick_copies(const struct transfer_options *options, size_t pairs)
 {
-    size_t budget = anvil_sim_present() ? 4 << 20 : 256 << 20;
+    size_t budget = anvil_sim_present() ? 4 << 20 : 64 << 20;
     size_t copies = budget / options->bytes / pairs;
 
     if (options->copies)
