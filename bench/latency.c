@@ -53,6 +53,8 @@ int latency_main(int argc, char **argv)
     if (anvil_sim_present())
         report_note(&report,
                     "They leave out the host's time, which 'anvil-bench submit' measures.");
+    if (node.count == 1)
+        note_self_copies(&report, options.libraries);
     note_transfers(&report, &options);
     node_close(&node);
     return report_end(&report);

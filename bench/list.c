@@ -165,6 +165,8 @@ int list_main(int argc, char **argv)
     FOR_EACH_BIT(shape, options.shapes)
         measure_shape(&report, &node, &options, shape);
     report_note(&report, "Packets and doorbells are the whole list's; the rest is for one range.");
+    if (node.count == 1)
+        note_self_copies(&report, options.libraries);
     note_host_cost(&report);
     node_close(&node);
     return report_end(&report);

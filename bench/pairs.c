@@ -115,6 +115,7 @@ int pairs_main(int argc, char **argv)
     FOR_EACH_BIT(library, options.libraries)
         verified &= measure_pairs(&report, &node, &options, library);
     report_note(&report, verified ? "Every byte was verified." : "Some bytes arrived WRONG.");
+    note_self_copies(&report, options.libraries);
     note_transfers(&report, &options);
     node_close(&node);
     return report_end(&report);

@@ -140,6 +140,8 @@ int submit_main(int argc, char **argv)
         report_versus_anvil(row, cost.ns, anvil_ns);
         json_object_set_new(row, "verified", json_boolean(flow_close(&flow)));
     }
+    if (node.count == 1)
+        note_self_copies(&report, ALL_LIBRARIES);
     note_host_cost(&report);
     node_close(&node);
     return report_end(&report);

@@ -79,6 +79,8 @@ int sweep_main(int argc, char **argv)
             report_transfer(row, &step, library, &result);
         }
     }
+    if (node.count == 1)
+        note_self_copies(&report, step.libraries);
     note_transfers(&report, &step);
     node_close(&node);
     return report_end(&report);

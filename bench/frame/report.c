@@ -168,12 +168,18 @@ static void draw_rows(const struct report *report, FILE *out)
     json_decref(grid);
 }
 
+static void print_notes(const struct report *report, FILE *out, const char *before)
+{
+    for (size_t i = 0; i < json_array_size(report->notes); i++)
+        fprintf(out, "%s%s\n", i ? "" : before,
+                json_string_value(json_array_get(report->notes, i)));
+}
+
 static void print_table(const struct report *report, FILE *out)
 {
     fprintf(out, "%s\n\n", json_string_value(json_object_get(report->document, "title")));
     (report->draw ? report->draw : draw_rows)(report, out);
-    for (size_t i = 0; i < json_array_size(report->notes); i++)
-        fprintf(out, "%s%s\n", i ? "" : "\n", json_string_value(json_array_get(report->notes, i)));
+    print_notes(report, out, "\n");
 }
 
 /* ---- CSV, as in RFC 4180 ---- */
@@ -224,6 +230,8 @@ int report_end(struct report *report)
         break;
     case FORMAT_CSV:
         print_csv(report, stdout);
+        fflush(stdout);
+        print_notes(report, stderr, ""); /* some qualify the figures */
         break;
     }
     if (fflush(stdout) != 0 || ferror(stdout))

@@ -184,6 +184,8 @@ int ops_main(int argc, char **argv)
     report_note(&report,
                 "A batch row builds, submits with a ticket, and resets. Waits are for work "
                 "that is done. Calls that may block have no instruction count.");
+    if (node.count == 1)
+        note_self_copies(&report, options.libraries);
     note_host_cost(&report);
     node_close(&node);
     return report_end(&report);

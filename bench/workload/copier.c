@@ -251,6 +251,13 @@ void copier_drain(void *state)
     copier_wait(copier);
 }
 
+void note_self_copies(struct report *report, unsigned chosen)
+{
+    if (chosen & ~(1U << LIBRARY_ANVIL))
+        report_note(report, "Within one GPU, ROCr and HIP do other work than for a peer, and may "
+                            "use a kernel: such copies are no fair comparison.");
+}
+
 struct host_job copier_job(struct copier *copier)
 {
     return (struct host_job){copier, copier->submit, copier_wait, .calls = (unsigned)copier->count};

@@ -98,6 +98,9 @@ test_transfers() {
     holds '.results | all(.p50_us > 0 and .p99_us >= .p50_us)'
     run 0 all --size 64K --copies 2 --library anvil --csv
     says out '^both ways,2,65536,anvil,2,.*,true,'
+    says err 'GB/s is the bytes of all flows'
+    run 0 latency --gpus 0 --samples 1
+    says out 'no fair comparison'
     run 2 all --gpus 0
     says err 'needs 2 GPUs'
 }
