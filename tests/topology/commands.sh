@@ -79,7 +79,7 @@ test_archives() {
         answers_like "$capture" "$work/node.tar.gz"
     done
     tar -C "$capture" -cf - . | tee "$work/node.tar" | answers_like "$capture" -
-    gzip <"$fixtures/rccl.xml" | answers_like "$fixtures/rccl.xml" -
+    gzip -c "$fixtures/rccl.xml" | answers_like "$fixtures/rccl.xml" -
 
     # Sysfs gives each file the size of a page, up to which tar pads it.
     tree=$work/root/sys/devices/virtual/kfd/kfd/topology
