@@ -11,8 +11,8 @@ static uint32_t engines_held_on(anvil_gpu_t gpu)
     uint32_t engines = 0;
 
     LIST_FOREACH(holder, &holders, link)
-    if (holder->gpu == gpu)
-        engines |= holder->engines;
+        if (holder->gpu == gpu)
+            engines |= holder->engines;
     return engines;
 }
 
