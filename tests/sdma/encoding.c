@@ -161,7 +161,8 @@ Test(tiling, moves_exactly_the_bytes_of_any_box)
                 tile = decode_window(packet);
                 legal &= !((packet[1] | packet[6]) & 3) && !((packet[5] | packet[10]) >> 28) &&
                          !(packet[11] & 0xc000c000) && !(packet[12] >> 11) &&
-                         (tile.height == 1 || !((tile.dst.pitch | tile.src.pitch) & 3)) &&
+                         !((tile.dst.pitch | tile.src.pitch) & 3) &&
+                         anvil_min(tile.dst.pitch, tile.src.pitch) >= tile.width &&
                          (tile.depth == 1 || !((tile.dst.slice | tile.src.slice) & 3));
             }
             sum += digest(tile);

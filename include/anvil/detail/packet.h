@@ -109,11 +109,14 @@ struct anvil_window {
 };
 
 ANVIL_INLINE uint32_t *anvil_encode_surface(uint32_t *out, struct anvil_surface side,
-                                            unsigned element_log2)
+                                            uint64_t width, unsigned element_log2)
 {
+    /* AMD's runtime sends no pitch that is unaligned or shorter than a row, even an unused one. */
+    uint64_t pitch = side.pitch ? side.pitch : anvil_pieces((side.address & 3) + width, 4) * 4;
+
     out = anvil_encode_u64(out, side.address & ~UINT64_C(3));
     out[0] = (uint32_t)(side.address & 3) >> element_log2;
-    out[1] = (uint32_t)(anvil_max(side.pitch >> element_log2, 1) - 1) << 13;
+    out[1] = (uint32_t)((pitch >> element_log2) - 1) << 13;
     out[2] = (uint32_t)(anvil_max(side.slice >> element_log2, 1) - 1);
     return out + 3;
 }
@@ -121,8 +124,8 @@ ANVIL_INLINE uint32_t *anvil_encode_surface(uint32_t *out, struct anvil_surface 
 ANVIL_INLINE uint32_t *anvil_encode_window(uint32_t *out, struct anvil_window window)
 {
     out[0] = ANVIL_HEADER_WINDOW | window.element_log2 << ANVIL_WINDOW_ELEMENT_SHIFT;
-    out = anvil_encode_surface(out + 1, window.src, window.element_log2);
-    out = anvil_encode_surface(out, window.dst, window.element_log2);
+    out = anvil_encode_surface(out + 1, window.src, window.width, window.element_log2);
+    out = anvil_encode_surface(out, window.dst, window.width, window.element_log2);
     out[0] = (uint32_t)(((window.width >> window.element_log2) - 1) | (window.height - 1) << 16);
     out[1] = (uint32_t)(window.depth - 1);
     return out + 2;
