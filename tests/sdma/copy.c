@@ -76,7 +76,6 @@ Test(copy, reaches_pinned_host_memory_both_ways)
     assert_ok(anvil_copy(out, host + MiB, device, MiB, NULL));
     finish(out);
     assert_pattern(host + MiB, MiB, 2);
-    cr_assert_neq(info_of(in).engine, info_of(out).engine, "each direction has its own engine");
 }
 
 Test(copy, runs_in_order_where_copies_depend_on_each_other)

@@ -348,3 +348,14 @@ Test(engines, a_channel_keeps_off_the_engines_that_it_must_avoid)
     assert_error(anvil_connect(context, gpus[0], gpus[1], &options, 1, &channel), ENOSPC,
                  "outside avoid_engines");
 }
+
+Test(engines, to_the_host_are_one_for_each_direction)
+{
+    struct anvil_channel_options get = {sizeof get, .direction = ANVIL_GET};
+    struct anvil_channel_options put = {sizeof put, .direction = ANVIL_PUT};
+
+    simulate("mi300x", NULL);
+    open_node(NULL);
+    cr_assert_eq(info_of(open_channel(0, HOST, &get)).engine, 1);
+    cr_assert_eq(info_of(open_channel(0, HOST, &put)).engine, 0);
+}
