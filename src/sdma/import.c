@@ -25,8 +25,12 @@ static int import_from_process(const struct handle_body *body, struct holding *h
 {
     int rc = runtime_import(holding->device, body->ipc, &holding->base);
 
+    /* HIP refuses an exporter whose pid equals ours, as it may in another container. */
     if (rc)
-        return rc;
+        return fail(-rc,
+                    "%s. The memory must not have been freed, and containers need both GPUs' "
+                    "render nodes and --pid=host",
+                    anvil_last_error());
     holding->address = (char *)holding->base + body->offset;
     holding->undo = close_mapping;
     return 0;
