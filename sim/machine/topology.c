@@ -58,6 +58,9 @@ static void generate_link(struct machine *machine, unsigned from, unsigned to)
     bool near = cpu_of(settings, from) == cpu_of(settings, to);
     uint32_t over_pcie = gpus * WEIGHT_PCIE + (near ? 0 : WEIGHT_SOCKET);
 
+    /* A missing link is how the runtimes learn that the CPU cannot reach VRAM. */
+    if (gpus == 1 && from < settings->cpus && !settings->large_bar)
+        return;
     if (gpus < 2) {
         add_link(node, to, near || gpus == 0, gpus ? LINK_PCIE : 1, over_pcie);
         return;

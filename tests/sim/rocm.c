@@ -128,13 +128,13 @@ Test(rocm, rocr_copies_a_box_and_fills)
     cr_assert_geq(counters_now().by_kind[ANVIL_SIM_SUB_WINDOW], 1);
 }
 
-Test(rocm, hip_copies_every_way)
+static void copy_through_hip(const char *overrides)
 {
     static const size_t sizes[] = {8, 4099, MIB, 4 * MIB + 1};
     static uint8_t back[BYTES];
     void *pinned;
 
-    start("mi300x", "gpus 2");
+    start("mi300x", overrides);
     OK(hipDeviceEnablePeerAccess(1, 0));
     OK(hipHostMalloc(&pinned, BYTES, 0));
 
@@ -153,6 +153,16 @@ Test(rocm, hip_copies_every_way)
         cr_assert_eq(memcmp(pinned, pattern + i, sizes[i]), 0);
         cr_assert_eq(memcmp(back, pattern + i, sizes[i]), 0);
     }
+}
+
+Test(rocm, hip_copies_every_way)
+{
+    copy_through_hip("gpus 2");
+}
+
+Test(rocm, hip_copies_behind_a_small_bar)
+{
+    copy_through_hip("gpus 2; large_bar no");
 }
 
 Test(rocm, hip_fills_and_copies_rectangles)
