@@ -29,7 +29,7 @@ struct buffer {
     unsigned place; /* its GPU, or HOST */
     uint32_t flags;
     uint64_t mapped; /* a bit for each GPU */
-    unsigned pins;   /* by queues and the event page */
+    bool holds_events;
 };
 
 /* How many of a buffer's bytes lie at and after an address in it. */
@@ -140,6 +140,9 @@ void *view_allocation(const struct allocation *allocation);
 int queue_create(union kfd_arguments *arguments);
 int queue_update(union kfd_arguments *arguments);
 int queue_destroy(union kfd_arguments *arguments);
+
+/* Whether a queue on that GPU has its ring or a pointer in the buffer. */
+bool queues_use(const struct buffer *buffer, unsigned gpu);
 
 /* ---- doorbells.c ---- */
 

@@ -45,7 +45,7 @@ static int adopt_page(uint64_t handle)
         buffer->bytes < SIGNAL_EVENTS * sizeof *process.event_page)
         return -EINVAL;
     process.event_page = (_Atomic uint64_t *)buffer->view;
-    buffer->pins++;
+    buffer->holds_events = true;
     for (unsigned i = 0; i < SIGNAL_EVENTS; i++)
         atomic_store_explicit(&process.event_page[i], MAILBOX_EMPTY, memory_order_relaxed);
     process.signal_events.first_free = 1; /* to ROCr, event 0 is none */

@@ -34,12 +34,6 @@ struct buffer *buffer_at(uint64_t address)
     return found ? *recent = *found : NULL;
 }
 
-static void leave_address_space(struct buffer *buffer)
-{
-    tdelete(buffer, &process.address_tree, compare_ranges);
-    memset(process.recent, 0, sizeof process.recent);
-}
-
 /* A handle is the GPU's id over the buffer's number. */
 struct buffer *buffer_by_handle(uint64_t handle)
 {
@@ -184,10 +178,10 @@ int memory_free(union kfd_arguments *arguments)
 
     if (!buffer)
         return -EINVAL;
-    if (buffer->pins)
+    if (buffer->holds_events)
         return -EPERM;
     if (buffer->mapped)
-        leave_address_space(buffer);
+        return -EBUSY;
     if (buffer->flags & MEMORY_DOORBELL)
         doorbell_forget(buffer->address);
     table_remove(&process.buffers, (uint32_t)arguments->handle);
@@ -217,10 +211,14 @@ static int map_on(struct buffer *buffer, unsigned gpu)
 
 static int unmap_from(struct buffer *buffer, unsigned gpu)
 {
-    if (buffer->pins)
+    if (!(buffer->mapped & BIT(gpu)))
+        return -EINVAL;
+    if (queues_use(buffer, gpu))
         return -EBUSY;
-    if (buffer->mapped == BIT(gpu))
-        leave_address_space(buffer);
+    if (buffer->mapped == BIT(gpu)) {
+        tdelete(buffer, &process.address_tree, compare_ranges);
+        memset(process.recent, 0, sizeof process.recent);
+    }
     buffer->mapped &= ~BIT(gpu);
     return 0;
 }

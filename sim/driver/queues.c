@@ -190,10 +190,13 @@ static void set_share(struct queue *queue, uint64_t ring, uint32_t percentage, u
     node_unlock();
 }
 
-static void pin_buffers(const struct queue *queue, int change)
+bool queues_use(const struct buffer *buffer, unsigned gpu)
 {
-    for (size_t i = 0; i < COUNT(queue->buffers); i++)
-        queue->buffers[i]->pins += (unsigned)change;
+    for (const struct queue *queue = process.first_queue; queue; queue = queue->next)
+        for (size_t i = 0; i < COUNT(queue->buffers); i++)
+            if (queue->gpu == gpu && queue->buffers[i] == buffer)
+                return true;
+    return false;
 }
 
 /* The engine takes its first place from the pointers, which the driver sets. */
@@ -208,7 +211,6 @@ static void start(struct queue *queue, struct doorbell_page *page)
     }
     *queue->doorbell = queue->rung;
     page->queues[queue->doorbell_id] = queue;
-    pin_buffers(queue, 1);
     scheduler_add(queue);
 }
 
@@ -282,10 +284,8 @@ int queue_update(union kfd_arguments *arguments)
 
     int rc = check_share(queue->gpu, request->percentage, request->priority);
 
-    pin_buffers(queue, -1);
     if (rc == 0 && request->ring)
         rc = take_ring(queue, request->ring, request->ring_bytes);
-    pin_buffers(queue, 1);
     if (rc == 0)
         set_share(queue, request->ring, request->percentage, request->priority);
     member_wake(process.member);
@@ -305,7 +305,6 @@ int queue_destroy(union kfd_arguments *arguments)
         queue->slot->taken = false;
         node_unlock();
     }
-    pin_buffers(queue, -1);
     process.doorbells[queue->gpu]->queues[queue->doorbell_id] = NULL;
     table_remove(&process.queues, arguments->id);
     free(queue);

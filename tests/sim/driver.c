@@ -58,6 +58,28 @@ Test(driver, a_live_queues_ring_cannot_be_unmapped_or_freed)
     bare_finish(&queue);
 }
 
+Test(driver, a_live_queues_ring_can_be_unmapped_from_other_gpus)
+{
+    bare_start(NULL);
+
+    struct bare_queue queue = bare_queue(0, 0);
+    uint32_t owner = bare_node(0);
+
+    OK(hsaKmtMapMemoryToGPUNodes(queue.ring, RING_BYTES, NULL, (HsaMemMapFlags){0}, 1, &owner));
+    bare_finish(&queue);
+}
+
+Test(driver, a_buffer_must_be_unmapped_before_it_is_freed)
+{
+    bare_start(NULL);
+
+    void *memory = bare_alloc(0, MIB);
+
+    cr_assert_neq(hsaKmtFreeMemory(memory, MIB), HSAKMT_STATUS_SUCCESS);
+    OK(hsaKmtUnmapMemoryToGPU(memory));
+    OK(hsaKmtFreeMemory(memory, MIB));
+}
+
 Test(driver, vram_is_finite_counted_and_given_back)
 {
     HsaMemFlags flags = {.ui32 = {.NonPaged = 1, .NoSubstitute = 1}};
@@ -77,6 +99,7 @@ Test(driver, vram_is_finite_counted_and_given_back)
     cr_assert_eq(*(char *)anvil_sim_memory((char *)first + bytes - 1, 1), 0);
     cr_assert_null(anvil_sim_memory(first, bytes + 1));
 
+    OK(hsaKmtUnmapMemoryToGPU(first));
     OK(hsaKmtFreeMemory(first, bytes));
     cr_assert_eq(counters_now().live_bytes, before.live_bytes);
     OK(hsaKmtAllocMemory(bare_node(0), bytes, flags, &second));
