@@ -167,6 +167,13 @@ static _Noreturn void become(char **command, pid_t launcher, const sigset_t *mas
     _exit(error == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN);
 }
 
+/* A terminal's keys signal the program too, but its hang-up reaches the session's leader alone. */
+static bool is_for_program(const siginfo_t *info)
+{
+    return info->si_signo != SIGCHLD &&
+           (info->si_code != SI_KERNEL || (info->si_signo == SIGHUP && getsid(0) == getpid()));
+}
+
 /* Returns the program's wait status. Signals sent to the launcher alone are passed on. */
 static int run(char **command)
 {
@@ -192,7 +199,7 @@ static int run(char **command)
     }
     while (waitpid(child, &status, WNOHANG) == 0) {
         if (sigtimedwait(&signals, &info, &(struct timespec){.tv_sec = 1}) > 0 &&
-            info.si_signo != SIGCHLD && info.si_code != SI_KERNEL)
+            is_for_program(&info))
             kill(child, info.si_signo);
 
         /* A long-lived shell must not keep the memory of each program that it has run. */

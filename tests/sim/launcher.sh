@@ -31,6 +31,18 @@ expect 125 "name a program"
 expect 125 "number above 0" --adversarial soon -- true
 expect 0 "SDMA packets" --stats -- true
 
+# A terminal that closes, as under ssh -t, hangs the program up. Here the program closes it.
+cat >"$work/hang-up" <<'END'
+trap 'echo hung up >"$0.result"; exit' HUP
+kill -KILL "$(cut -d ' ' -f 4 /proc/$PPID/stat)"
+for _ in $(seq 200); do sleep 0.05; done
+echo ran on >"$0.result"
+END
+mkfifo "$work/hang-up.result"
+sim=$sim work=$work SHELL=/bin/sh \
+    script -qc 'exec "$sim" -- sh "$work/hang-up"' /dev/null </dev/null >/dev/null &
+expect 0 "hung up" -- timeout 60 cat "$work/hang-up.result"
+
 expect 0 "gfx_target_version 90402" -- cat $nodes/9/properties
 expect 0 "gfx_target_version 90010" --machine mi210 -- cat $nodes/9/properties
 expect 1 "No such file" --set 'gpus 2' -- cat $nodes/4/properties
