@@ -142,8 +142,13 @@ static bool preload(void)
     if (!realpath(path, library))
         return complain("cannot find %s: %s", path, strerror(errno));
 
-    /* LD_PRELOAD splits at spaces, and the library path does not. */
-    if (strchr(library, ' ')) {
+    /* LD_PRELOAD splits at colons and spaces, and the library path at colons and semicolons. */
+    bool spaced = strchr(library, ' ');
+
+    if (strpbrk(library, spaced ? ":;" : ":"))
+        return complain("the loader would split the path %s: move it to one without ':' or ';'",
+                        library);
+    if (spaced) {
         char *slash = strrchr(library, '/');
 
         *slash = '\0';

@@ -31,6 +31,15 @@ expect 125 "name a program"
 expect 125 "number above 0" --adversarial soon -- true
 expect 0 "SDMA packets" --stats -- true
 
+# The program never runs without the simulator, wherever that is installed.
+for place in "a space" "a:colon"; do
+    mkdir -p "$work/$place/bin" "$work/$place/lib"
+    cp "$sim" "$work/$place/bin"
+    cp "${sim%/*}"/../lib/libanvil-sim-preload.so "$work/$place/lib"
+done
+expect 0 "" -- env -u LD_PRELOAD "$work/a space/bin/anvil-sim" -- test -c /dev/kfd
+expect 125 "would split the path" -- "$work/a:colon/bin/anvil-sim" -- true
+
 # A terminal that closes, as under ssh -t, hangs the program up. Here the program closes it.
 cat >"$work/hang-up" <<'END'
 trap 'echo hung up >"$0.result"; exit' HUP
