@@ -10,6 +10,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/random.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <time.h>
@@ -101,6 +102,13 @@ static int advertise(int file)
 
 int node_create(const char *source, const char *overrides, uint64_t adversary)
 {
+    struct rlimit limit;
+
+    if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < FILE_BYTES) {
+        complain("a node is one huge sparse file in memory: run 'ulimit -f unlimited' first");
+        return -EFBIG;
+    }
+
     int file = move_up(memfd_create("anvil-sim", 0));
     struct node *fresh = file >= 0 && ftruncate(file, FILE_BYTES) == 0 ? map_node(file) : NULL;
     int rc = fresh ? initialise(fresh, source, overrides) : -errno;

@@ -29,6 +29,7 @@ expect 9 "" -- sh -c 'trap "exit 9" TERM; kill -TERM $PPID; while :; do sleep 0.
 expect 127 "cannot run" -- "$work/missing"
 expect 125 "name a program"
 expect 125 "number above 0" --adversarial soon -- true
+expect 125 "ulimit -f" -- sh -c 'ulimit -f 100000 && "$0" -- true' "$sim"
 expect 0 "SDMA packets" --stats -- true
 
 # The program never runs without the simulator, wherever that is installed.
