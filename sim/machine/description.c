@@ -10,7 +10,6 @@
 
 #define MAX_DESCRIPTION 16384
 #define BLANKS          " \t\r"
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 struct word {
     const char *text;
@@ -185,8 +184,6 @@ bool machine_amend(struct machine *machine, const char *lines, const char *origi
 
     if (snprintf(copy, sizeof copy, "%s", lines) >= (int)sizeof copy)
         return complain("%s: a description has fewer than %d bytes", origin, MAX_DESCRIPTION);
-    if (strncmp(rest, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) == 0)
-        rest += strlen(BYTE_ORDER_MARK);
 
     for (unsigned number = 1; rest; number++) {
         char *statements = strsep(&rest, "\n");
@@ -242,11 +239,12 @@ bool machine_load(struct machine *machine, const char *source)
     if (builtin)
         return machine_amend(machine, builtin, source);
     if (stat(source, &status) != 0)
-        return complain("%s is no built-in machine (see --help), nor a file or folder: %s", source,
-                        strerror(errno));
+        return complain("\"%s\" is no built-in machine (see --help), nor a file or folder: %s",
+                        source, strerror(errno));
     if (S_ISDIR(status.st_mode))
         return load_folder(machine, source);
     if (!read_text(source, text, sizeof text))
-        return complain("cannot read %s: %s", source, strerror(errno));
+        return complain("cannot read %s: %s", source,
+                        errno == EILSEQ ? "it is not text; save it as UTF-8" : strerror(errno));
     return machine_amend(machine, "like mi300x", source) && machine_amend(machine, text, source);
 }

@@ -53,6 +53,24 @@ bool parse_number(const char *word, uint64_t *number)
     return errno == 0 && *end == '\0';
 }
 
+/* Undoes a byte-order mark, and the UTF-16 that PowerShell writes. Returns the new length. */
+static size_t make_plain(char *text, size_t bytes)
+{
+    size_t length = 0;
+
+    if (bytes >= 3 && memcmp(text, "\xef\xbb\xbf", 3) == 0) {
+        memmove(text, text + 3, bytes - 3);
+        return bytes - 3;
+    }
+    if (bytes < 2 || memcmp(text, "\xff\xfe", 2) != 0)
+        return bytes;
+
+    /* Only a comment has a use for more than ASCII. */
+    for (size_t i = 2; i + 1 < bytes; i += 2)
+        text[length++] = (char)(text[i + 1] ? '?' : text[i]);
+    return length;
+}
+
 bool read_text(const char *path, char *text, size_t capacity)
 {
     FILE *file = fopen(path, "re");
@@ -60,12 +78,15 @@ bool read_text(const char *path, char *text, size_t capacity)
     if (!file)
         return false;
 
-    memset(text, 0, capacity);
-
-    bool too_long = fread(text, 1, capacity - 1, file) == capacity - 1 && fgetc(file) != EOF;
+    size_t bytes = fread(text, 1, capacity - 1, file);
+    bool too_long = bytes == capacity - 1 && fgetc(file) != EOF;
     int error = ferror(file) ? errno : 0;
 
     fclose(file);
+    bytes = make_plain(text, bytes);
+    text[bytes] = '\0';
+    if (strlen(text) < bytes)
+        error = EILSEQ;
     errno = too_long ? EFBIG : error;
     return errno == 0;
 }

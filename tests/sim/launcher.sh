@@ -68,6 +68,10 @@ expect 1 "cannot reach the node" -- env ANVIL_SIM_NODE='0 999 1' test -e /dev/kf
 
 printf '\357\273\277# mine\r\nlike mi210\r\n\r\nproperty num_sdma_xgmi_engines 6\r\n' >"$work/mine"
 expect 0 "num_sdma_xgmi_engines 6" --machine "$work/mine" -- cat $nodes/2/properties
+iconv -f UTF-8 -t UTF-16LE "$work/mine" >"$work/wide"
+expect 0 "num_sdma_xgmi_engines 6" --machine "$work/wide" -- cat $nodes/2/properties
+printf '# all is well\n\0gpus 2\n' >"$work/binary"
+expect 125 "not text" --machine "$work/binary" -- true
 printf 'gpus 2\ngpus many\n' >"$work/bad"
 expect 125 "bad:2: gpus takes a number from 0 to 64" --machine "$work/bad" -- true
 expect 125 "no built-in machine" --machine mi9000 -- true
@@ -80,7 +84,7 @@ expect 125 "too large" --machine /dev/zero -- true
 mkdir "$work/capture"
 "$sim" --machine mi308x -- cp -r "${nodes%/nodes}" "$work/capture/kfd"
 chmod -R u+w "$work/capture"
-echo 6 >"$work/capture/kfd/nodes/2/xgmi_physical_id"
+printf '\357\273\2776\r\n' >"$work/capture/kfd/nodes/2/xgmi_physical_id"
 all="cat $nodes/*/gpu_id $nodes/*/properties $nodes/*/*_links/*/properties | cksum"
 expect 0 "$("$sim" --machine mi308x -- sh -c "$all")" --machine "$work/capture" -- sh -c "$all"
 expect 0 6 --machine "$work/capture" -- cat /sys/bus/pci/devices/0000:05:00.0/xgmi_physical_id
