@@ -3,13 +3,18 @@
 #include "support/random.h"
 
 #include <signal.h>
+#include <spawn.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#define SPAWN_VARIABLE "ANVIL_TEST_SPAWNED"
+
 static uint32_t first_gpu_node;
+static int shared_file = -1;
 static bool spawned;
 
 void require(bool holds, const char *text)
@@ -169,7 +174,40 @@ void expect_violation(const char *words)
               words);
 }
 
-pid_t spawn(void (*body)(void *), void *argument)
+static _Noreturn void run_child(child_fn *body)
+{
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    spawned = true;
+    body();
+    _exit(0);
+}
+
+/* In a spawned process, this runs instead of Criterion. */
+__attribute__((constructor)) static void run_if_spawned(void)
+{
+    char *orders = getenv(SPAWN_VARIABLE);
+
+    if (!orders)
+        return;
+    shared_file = (int)strtol(orders, &orders, 10);
+    run_child((child_fn *)((uintptr_t)spawn + strtoull(orders, NULL, 10)));
+}
+
+pid_t spawn(child_fn *body)
+{
+    static char program[] = "/proc/self/exe";
+    char orders[48];
+    pid_t child;
+
+    /* The program will lie elsewhere, but its functions as far apart. */
+    snprintf(orders, sizeof orders, "%d %ju", shared_file,
+             (uintmax_t)((uintptr_t)body - (uintptr_t)spawn));
+    OK(setenv(SPAWN_VARIABLE, orders, 1));
+    OK(posix_spawn(&child, program, NULL, NULL, (char *[]){program, NULL}, environ));
+    return child;
+}
+
+pid_t spawn_by_fork(child_fn *body)
 {
 #ifdef __SANITIZE_THREAD__
     cr_skip_test("ThreadSanitizer allows no thread after the fork of a threaded process");
@@ -177,12 +215,8 @@ pid_t spawn(void (*body)(void *), void *argument)
     pid_t child = fork();
 
     cr_assert_geq(child, 0);
-    if (child == 0) {
-        prctl(PR_SET_PDEATHSIG, SIGKILL);
-        spawned = true;
-        body(argument);
-        _exit(0);
-    }
+    if (child == 0)
+        run_child(body);
     return child;
 }
 
@@ -196,8 +230,13 @@ int exit_status(pid_t child)
 
 void *shared_page(void)
 {
-    void *page = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    if (shared_file < 0) {
+        shared_file = memfd_create("shared page", 0);
+        OK(ftruncate(shared_file, 4096));
+    }
 
-    cr_assert_neq(page, MAP_FAILED);
+    void *page = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_SHARED, shared_file, 0);
+
+    REQUIRE(page != MAP_FAILED);
     return page;
 }

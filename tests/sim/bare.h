@@ -94,11 +94,14 @@ struct anvil_sim_counters counters_now(void);
 /* Waits for the first violation, which must hold these words. */
 void expect_violation(const char *words);
 
-/* Runs `body` in a forked process. */
-pid_t spawn(void (*body)(void *), void *argument);
+typedef void child_fn(void);
+
+/* Runs `body` in a fresh process of this program, or in a copy of this process. */
+pid_t spawn(child_fn *body);
+pid_t spawn_by_fork(child_fn *body);
 int exit_status(pid_t child);
 
-/* Zeroed memory that spawned processes share. */
+/* One page, zeroed at first, that a test shares with the processes that it then spawns. */
 void *shared_page(void);
 
 #endif

@@ -111,11 +111,11 @@ struct relay {
     _Atomic unsigned next_rank;
 };
 
-static void run_hop(void *argument)
+static void run_hop(void)
 {
     bare_open();
 
-    struct relay *relay = argument;
+    struct relay *relay = shared_page();
     int rank = (int)relay->next_rank++;
     size_t bytes = 4096 + CHUNKS * CHUNK_BYTES;
     uint8_t *mine = bare_alloc(rank, bytes);
@@ -154,7 +154,7 @@ Test(clock, a_pipeline_through_three_processes_takes_exactly_its_time)
 
     anvil_sim_hold();
     for (int i = 0; i < 3; i++)
-        children[i] = spawn(run_hop, relay);
+        children[i] = spawn(run_hop);
     AWAIT(relay->submitted == 3);
     anvil_sim_release();
     for (int i = 0; i < 3; i++)

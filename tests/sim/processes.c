@@ -11,9 +11,9 @@ struct meeting {
     _Atomic bool ready;
 };
 
-static void export_and_hog_an_engine(void *argument)
+static void export_and_hog_an_engine(void)
 {
-    struct meeting *meeting = argument;
+    struct meeting *meeting = shared_page();
 
     bare_open();
 
@@ -38,7 +38,7 @@ static pid_t start_hog(struct meeting **meeting)
     boot("mi300x", "gpus 2");
     *meeting = shared_page();
 
-    pid_t child = spawn(export_and_hog_an_engine, *meeting);
+    pid_t child = spawn(export_and_hog_an_engine);
 
     bare_open();
     AWAIT((*meeting)->ready);
@@ -87,11 +87,11 @@ Test(processes, imported_memory_outlives_its_exporter)
     cr_assert_eq(memcmp(copy, bare_random(HOST, MIB, 9), MIB), 0);
 }
 
-static void take_a_queue_and_exec(void *argument)
+static void take_a_queue_and_exec(void)
 {
     bare_open();
     bare_queue(0, 0);
-    ((struct meeting *)argument)->ready = true;
+    ((struct meeting *)shared_page())->ready = true;
     execlp("sleep", "sleep", "100", NULL);
 }
 
@@ -100,15 +100,14 @@ Test(processes, exec_gives_back_the_queues)
     boot("mi300x", "gpus 1");
 
     struct meeting *meeting = shared_page();
-    pid_t child = spawn(take_a_queue_and_exec, meeting);
+    pid_t child = spawn(take_a_queue_and_exec);
 
     AWAIT(meeting->ready && counters_now().live_queues == 0);
     kill_child(child);
 }
 
-static void close_all_and_copy(void *unused)
+static void close_all_and_copy(void)
 {
-    (void)unused;
     closefrom(3);
     bare_open();
 
@@ -120,13 +119,12 @@ static void close_all_and_copy(void *unused)
 Test(processes, a_child_that_closes_every_descriptor_stays_on_the_node)
 {
     boot("mi300x", "gpus 1");
-    cr_assert_eq(exit_status(spawn(close_all_and_copy, NULL)), 0);
+    cr_assert_eq(exit_status(spawn(close_all_and_copy)), 0);
     cr_assert_eq(counters_now().packets, 1);
 }
 
-static void copy_on_a_new_queue(void *unused)
+static void copy_on_a_new_queue(void)
 {
-    (void)unused;
     bare_open();
 
     struct bare_queue queue = bare_queue(0, 0);
@@ -141,7 +139,7 @@ Test(processes, a_forked_child_starts_afresh_and_harms_nothing)
 
     struct bare_queue queue = bare_queue(0, 0);
 
-    cr_assert_eq(exit_status(spawn(copy_on_a_new_queue, NULL)), 0);
+    cr_assert_eq(exit_status(spawn_by_fork(copy_on_a_new_queue)), 0);
     bare_finish(&queue);
     cr_assert_eq(counters_now().live_queues, 1);
 }

@@ -237,9 +237,9 @@ struct exchange {
     _Atomic bool exported;
 };
 
-static void import_and_fill(void *argument)
+static void import_and_fill(void)
 {
-    struct exchange *exchange = argument;
+    struct exchange *exchange = shared_page();
     void *memory;
 
     OK(hipSetDevice(1));
@@ -254,7 +254,7 @@ Test(rocm, hip_shares_memory_between_processes)
     boot("mi300x", "gpus 2");
 
     struct exchange *exchange = shared_page();
-    pid_t child = spawn(import_and_fill, exchange);
+    pid_t child = spawn(import_and_fill);
     uint8_t *memory = on_device(0);
 
     OK(hipIpcGetMemHandle(&exchange->handle, memory));

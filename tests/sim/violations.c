@@ -161,9 +161,8 @@ Test(violations, paged_ring)
     expect_violation("paged memory");
 }
 
-static void run_an_unknown_packet(void *unused)
+static void run_an_unknown_packet(void)
 {
-    (void)unused;
     bare_open();
     queue = bare_queue(0, 0);
     PUT(&queue, 0xff);
@@ -173,5 +172,5 @@ static void run_an_unknown_packet(void *unused)
 Test(violations, end_the_process_by_default)
 {
     boot("mi300x", "gpus 1");
-    cr_assert_eq(exit_status(spawn(run_an_unknown_packet, NULL)), ANVIL_SIM_VIOLATION_STATUS);
+    cr_assert_eq(exit_status(spawn(run_an_unknown_packet)), ANVIL_SIM_VIOLATION_STATUS);
 }
