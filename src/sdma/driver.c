@@ -156,9 +156,13 @@ int driver_free(void *memory, size_t bytes)
 {
     if (!memory)
         return 0;
-    if (hsaKmtUnmapMemoryToGPU(memory) || hsaKmtFreeMemory(memory, bytes))
-        return fail(EIO, "the driver would not free %zu bytes at %p: see dmesg", bytes, memory);
-    return 0;
+
+    /* libhsakmt forgets a mapping that it failed to undo: remind it, or no later free can work. */
+    if (hsaKmtUnmapMemoryToGPU(memory))
+        hsaKmtMapMemoryToGPU(memory, bytes, NULL);
+    else if (!hsaKmtFreeMemory(memory, bytes))
+        return 0;
+    return fail(EIO, "the driver would not free %zu bytes at %p: see dmesg", bytes, memory);
 }
 
 bool driver_maps(const struct gpu *gpu, const void *address)
