@@ -69,6 +69,7 @@ Test(violations, doorbell_that_goes_back)
 {
     start(NULL);
     bare_finish(&queue);
+    AWAIT(counters_now().doorbells == 1); /* the adversary may have gone by the write pointer */
     queue.cursor -= 4;
     bare_ring(&queue);
     expect_violation("went back from 16 to 12");
