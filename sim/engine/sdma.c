@@ -348,9 +348,15 @@ static void fetch(struct queue *queue)
     queue->slot->packets++;
 
     /* A long WRITE still needs its part of the ring. */
-    if (*kind != ANVIL_SIM_WRITE && adversary_chance(queue, 2))
+    bool early = *kind != ANVIL_SIM_WRITE && adversary_chance(queue, 2);
+
+    if (early)
         *queue->read_pointer = queue->cursor;
     adversary_maybe_stall(queue, 64, 100 * MICROSECOND);
+
+    /* Whoever takes an empty ring for finished work needs time to read the old bytes. */
+    if (early && queue->cursor == queue->limit && queue->adversary.count > 0)
+        adversary_maybe_stall(queue, 4, 2 * MILLISECOND);
     adversary_maybe_stall(queue, 4096, 3 * MILLISECOND);
 }
 

@@ -200,6 +200,7 @@ Test(packets, only_the_adversary_reorders_and_only_between_fences)
     cr_assert_eq(broken_chains(false) > 0, anvil_sim_adversary() != 0);
 }
 
+/* A fence comes last, as in most programs, and the reader takes as long as a copy to the host. */
 Test(packets, only_the_adversary_moves_the_read_pointer_ahead_of_the_data)
 {
     unsigned early = 0;
@@ -209,13 +210,14 @@ Test(packets, only_the_adversary_moves_the_read_pointer_ahead_of_the_data)
     struct bare_queue queue = bare_queue(0, 0);
     _Atomic uint64_t *read = (_Atomic uint64_t *)queue.resource.Queue_read_ptr_aql;
     _Atomic uint64_t *cells = bare_alloc(0, 4096);
-    uint64_t rounds = anvil_sim_adversary() ? 10000 : 100;
+    uint64_t rounds = anvil_sim_adversary() ? 1000 : 100;
 
     for (uint64_t round = 1; round <= rounds && !early; round++) {
         cells[0] = round;
         PUT(&queue, COPY(&cells[1], &cells[0], 8));
-        bare_ring(&queue);
+        bare_submit(&queue);
         AWAIT(*read == queue.cursor);
+        bare_nap(300);
         early += cells[1] != round;
         AWAIT(cells[1] == round);
     }
