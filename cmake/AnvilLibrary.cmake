@@ -15,7 +15,8 @@ function(anvil_add_library name)
   target_link_libraries(${name} PUBLIC anvil_headers rocm::libstdcxx PRIVATE ${arg_PARTS})
   target_link_options(${name} PRIVATE ${flags})
   set_target_properties(${name} PROPERTIES OUTPUT_NAME ${file} EXPORT_NAME ${arg_EXPORT_NAME}
-                        VERSION ${PROJECT_VERSION} SOVERSION 0 LINK_DEPENDS ${map})
+                        VERSION ${PROJECT_VERSION} SOVERSION 0 LINK_DEPENDS ${map}
+                        BUILD_WITH_INSTALL_RPATH ON)
 
   # One object, so that the names which its files share can be made local.
   set(whole ${CMAKE_CURRENT_BINARY_DIR}/${file}.o)

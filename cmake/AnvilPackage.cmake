@@ -7,6 +7,8 @@ install(FILES README.md LICENSE TYPE DOC)
 install(DIRECTORY docs TYPE DOC)
 foreach(target anvil-bench anvil-topo anvil-sim anvil-sim-preload)
   if(TARGET ${target})
+    # Else CMake pads the run path with empty entries, which name the current directory.
+    set_target_properties(${target} PROPERTIES BUILD_WITH_INSTALL_RPATH ON)
     install(TARGETS ${target} LIBRARY DESTINATION lib)
   endif()
 endforeach()
@@ -19,7 +21,7 @@ install(FILES ${PROJECT_BINARY_DIR}/anvil-config.cmake
         DESTINATION lib/cmake/anvil)
 
 set(modules anvil)
-set(debian_depends "libc6, libexpat1, libhwloc15, libibverbs1, libjansson4, zlib1g")
+set(debian_depends "libc6, libexpat1, libhwloc15, libibverbs1, libjansson4")
 if(ANVIL_BUILD_NET)
   list(APPEND modules anvil-net)
   string(APPEND debian_depends ", libfabric1")

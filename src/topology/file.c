@@ -12,7 +12,6 @@
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
-#include <zlib.h>
 
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
@@ -62,24 +61,6 @@ size_t mark_bytes(const char *text, size_t bytes)
     return bytes >= mark && memcmp(text, BYTE_ORDER_MARK, mark) == 0 ? mark : 0;
 }
 
-static int fail_on_absent(const char *path)
-{
-    errno = ENOENT;
-    return fail_on_path(path);
-}
-
-/* Each of these two fills file->text as far as it goes. */
-static int fetch_member(struct small_file *file, size_t *length)
-{
-    const struct archive_member *member = archive_file(file->archive, file->path);
-    if (!member)
-        return fail_on_absent(file->path);
-
-    *length = member->bytes < sizeof file->text ? member->bytes : sizeof file->text;
-    memcpy(file->text, member->data, *length);
-    return 0;
-}
-
 static int fetch_file(struct small_file *file, size_t *length)
 {
     /* One read gives all of such a file. A FIFO in its place must not hold us. */
@@ -103,7 +84,7 @@ int read_small_file(struct small_file *file, const char *path_format, ...)
     va_end(arguments);
 
     size_t length = 0;
-    if (rc || (rc = file->archive ? fetch_member(file, &length) : fetch_file(file, &length)))
+    if (rc || (rc = fetch_file(file, &length)))
         return rc;
     if (length > MAX_SMALL_FILE_BYTES)
         return fail(EFBIG, "%s: larger than the limit of %d bytes", file->path,
@@ -114,87 +95,46 @@ int read_small_file(struct small_file *file, const char *path_format, ...)
     return 0;
 }
 
-static int stream_error(gzFile stream, const char *path)
+static int read_stream(FILE *stream, const char *path, char **data, size_t *bytes)
 {
-    int status;
-
-    gzerror(stream, &status);
-    if (status == Z_ERRNO)
-        return fail_on_path(path);
-    if (status == Z_MEM_ERROR)
-        return fail_no_memory(path);
-    return status ? fail(EINVAL, "%s: the compressed data is cut short or damaged", path) : 0;
-}
-
-static int check_size(const char *path, const char *data, size_t bytes)
-{
-    size_t limit = is_tar(data, bytes) ? MAX_ARCHIVE_BYTES : MAX_FILE_BYTES;
-
-    return bytes > limit ? fail(EFBIG, "%s: larger than the limit of %zu MiB", path, limit >> 20)
-                         : 0;
-}
-
-static int read_stream(gzFile stream, const char *path, char **data, size_t *bytes)
-{
-    for (size_t capacity = FIRST_READ_BYTES;; capacity *= 2) {
+    for (size_t capacity = FIRST_READ_BYTES; capacity <= MAX_FILE_BYTES; capacity *= 2) {
         char *larger = realloc(*data, capacity + 1);
         if (!larger)
             return fail_no_memory(path);
 
         *data = larger;
-        *bytes += gzfread(larger + *bytes, 1, capacity + 1 - *bytes, stream);
-
-        int rc = stream_error(stream, path);
-        if (rc || *bytes <= capacity || (rc = check_size(path, larger, *bytes)))
-            return rc;
+        *bytes += fread(larger + *bytes, 1, capacity + 1 - *bytes, stream);
+        if (*bytes <= capacity)
+            return ferror(stream) ? fail_on_path(path) : 0;
     }
+    return fail(EFBIG, "%s: larger than the limit of %d MiB", path, MAX_FILE_BYTES >> 20);
 }
 
-static int copy_member(const struct archive *archive, const char *path, char **data, size_t *bytes)
-{
-    const struct archive_member *member = archive_file(archive, path);
-    int rc = member ? check_size(path, member->data, member->bytes) : fail_on_absent(path);
-    if (rc || !member)
-        return rc;
-    if (!(*data = malloc(member->bytes + 1)))
-        return fail_no_memory(path);
-
-    memcpy(*data, member->data, member->bytes);
-    *bytes = member->bytes;
-    return 0;
-}
-
-int read_whole_file(const struct archive *archive, const char *path, char **data, size_t *bytes)
+int read_whole_file(const char *path, char **data, size_t *bytes)
 {
     *data = NULL;
     *bytes = 0;
-    if (archive)
-        return copy_member(archive, path, data, bytes);
 
-    gzFile stream = gzopen(path, "re");
+    FILE *stream = fopen(path, "re");
     if (!stream)
         return fail_on_path(path);
 
     int rc = read_stream(stream, path, data, bytes);
-    gzclose(stream);
+    fclose(stream);
     return rc;
 }
 
-bool is_file(const struct archive *archive, const char *path)
+bool is_file(const char *path)
 {
     struct stat status;
 
-    if (archive)
-        return archive_file(archive, path);
     return stat(path, &status) == 0 && S_ISREG(status.st_mode);
 }
 
-bool is_folder(const struct archive *archive, const char *path)
+bool is_folder(const char *path)
 {
     struct stat status;
 
-    if (archive)
-        return archive_has_folder(archive, path);
     return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
 }
 
@@ -213,12 +153,8 @@ static int walk_stream(DIR *stream, const char *path, visit_fn *visit, void *use
     return rc;
 }
 
-int walk_folder(const struct archive *archive, const char *path, visit_fn *visit, void *user)
+int walk_folder(const char *path, visit_fn *visit, void *user)
 {
-    if (archive)
-        return archive_has_folder(archive, path) ? archive_walk(archive, path, visit, user)
-                                                 : fail_on_absent(path);
-
     DIR *stream = opendir(path);
     if (!stream)
         return fail_on_path(path);
@@ -352,13 +288,13 @@ static int collect_numbered(const char *name, void *user)
     return 0;
 }
 
-int list_numbered(const struct archive *archive, const char *folder, struct numbers *numbers)
+int list_numbered(const char *folder, struct numbers *numbers)
 {
     *numbers = (struct numbers){.values = malloc(MAX_NUMBERED_ENTRIES * sizeof *numbers->values)};
     if (!numbers->values)
         return fail_no_memory("a folder's entries");
 
-    int rc = walk_folder(archive, folder, collect_numbered, &(struct collection){folder, numbers});
+    int rc = walk_folder(folder, collect_numbered, &(struct collection){folder, numbers});
     if (rc) {
         free(numbers->values);
         *numbers = (struct numbers){0};

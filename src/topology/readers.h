@@ -10,17 +10,15 @@
 #define LIVE_PCI_DEVICES "/sys/bus/pci/devices"
 #define CAPTURE_FILE     "machine.xml"
 
-struct archive;
 struct xml_element;
 
 /*
  * GPUs and paths, from KFD's nodes/ folder. NULL is this machine's: nodes that the process may not
  * read are left out, and -ENOENT says that there is no driver.
  */
-int read_kfd_nodes(struct anvil_topology *topology, const struct archive *archive,
-                   const char *folder);
+int read_kfd_nodes(struct anvil_topology *topology, const char *folder);
 
-/* All that an XML file, a folder or an archive holds. */
+/* All that an XML file or a folder holds. */
 int read_saved(struct anvil_topology *topology, const char *path);
 
 /* Places, then NICs. */

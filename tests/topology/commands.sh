@@ -69,38 +69,21 @@ answers_like() {
     same "$("$topo" "$2" --json)" "$("$topo" "$1" --json)"
 }
 
-test_archives() {
+test_unpacked() {
     capture=$fixtures/capture-1 long=$(printf %080d 1)
     mkdir -p "$work/top/$long"
     cp -R "$capture" "$work/top/$long/node"
     answers_like "$capture" "$work/top"
-    for format in gnu pax ustar; do
-        tar -C "$work" --format $format -czf "$work/node.tar.gz" ./top
-        answers_like "$capture" "$work/node.tar.gz"
-    done
-    tar -C "$capture" -cf - . | tee "$work/node.tar" | answers_like "$capture" -
-    gzip -c "$fixtures/rccl.xml" | answers_like "$fixtures/rccl.xml" -
 
     # Sysfs gives each file the size of a page, up to which tar pads it.
     tree=$work/root/sys/devices/virtual/kfd/kfd/topology
     mkdir -p "${tree%/*}"
     cp -R "$capture/kfd" "$tree"
     find "$tree" -type f -exec truncate -s 4096 {} +
-    tar -C "$work/root" -czf "$work/sysfs.tgz" sys
     answers_like "$capture/kfd" "$work/root"
-    answers_like "$capture/kfd" "$work/sysfs.tgz"
 
-    echo 'simd_count many' >"$tree/nodes/2/properties"
-    tar -C "$tree" -cf "$work/bad.tar" nodes
-    refused 'bad.tar/nodes/2/properties:1: simd_count must be' "$topo" "$work/bad.tar"
-    tar -C "$work" -cf "$work/two.tar" top root
-    refused 'two.tar: neither a capture' "$topo" "$work/two.tar"
-    for bytes in 512 1100 4096; do
-        head -c $bytes "$work/node.tar" | refused 'archive is cut short' "$topo" -
-    done
-    head -c 300 "$work/node.tar.gz" | refused 'data is cut short' "$topo" -
-    printf 'PK\3\4' | refused 'packed with zip; unpack it' "$topo" -
-    head -c 33M /dev/zero | gzip -1 | refused 'limit of 32 MiB' "$topo" -
+    tar -C "$work/root" -czf "$work/sysfs.tar.gz" sys
+    refused 'an archive; unpack it' "$topo" "$work/sysfs.tar.gz"
 }
 
 test_names() {

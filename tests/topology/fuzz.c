@@ -58,7 +58,7 @@ static void check(const char *path)
 
     int rc = anvil_topology_load(path, NULL, &topology);
     if (rc) {
-        require(rc == -EINVAL || rc == -EFBIG || rc == -ENOTSUP || rc == -ENOENT);
+        require(rc == -EINVAL || rc == -EFBIG || rc == -ENOTSUP);
         require(strncmp(anvil_last_error(), path, strlen(path)) == 0);
         return;
     }

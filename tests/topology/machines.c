@@ -2,6 +2,7 @@
  */
 #include "topology/support.h"
 
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -107,10 +108,18 @@ Test(machines, mi300x_takes_local_rails_first_for_a_bandwidth)
     cr_assert_eq(count_words(host_rails(topology, 0, 4000)), 8);
 }
 
+static const struct anvil_topology *load_archive(const char *name)
+{
+    const char *command =
+        text("tar -xzf '" PUBLIC_TOPOLOGIES "/kfd/%s.tar.gz' -C '%s'", name, scratch_path("."));
+
+    cr_assert_eq(system(command), 0); // NOLINT(bugprone-command-processor)
+    return load(scratch_path(name), NULL);
+}
+
 Test(machines, two_hives_of_mi210)
 {
-    const struct anvil_topology *topology =
-        load(PUBLIC_TOPOLOGIES "/kfd/topo-mi210-xgmi-pcie.tar.gz", NULL);
+    const struct anvil_topology *topology = load_archive("topo-mi210-xgmi-pcie");
 
     cr_assert_eq(count_links(topology, ANVIL_LINK_XGMI), 24);
     cr_assert_eq(count_links(topology, ANVIL_LINK_PCIE), 32);
@@ -120,8 +129,7 @@ Test(machines, two_hives_of_mi210)
 
 Test(machines, mi300x_in_63_partitions)
 {
-    const struct anvil_topology *topology =
-        load(PUBLIC_TOPOLOGIES "/kfd/topo-mi300-cpx.tar.gz", NULL);
+    const struct anvil_topology *topology = load_archive("topo-mi300-cpx");
 
     cr_assert_eq(count_links(topology, ANVIL_LINK_XGMI), 63 * 62);
     for (unsigned i = 1; i < 63; i++) {
