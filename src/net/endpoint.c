@@ -41,12 +41,30 @@ static int post_receives(struct endpoint *endpoint)
     return 0;
 }
 
+/* libfabric 2 deprecates wait sets, but only a provider of 1.17 is given one. */
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+
+/* In "net", fi_trywait does nothing, which leaves a queue's own descriptor readable for ever. */
+static int open_queue_in_set(struct endpoint *endpoint, struct fi_cq_attr *attr)
+{
+    int rc = fi_wait_open(endpoint->domain->fabric, &(struct fi_wait_attr){FI_WAIT_FD, 0},
+                          &endpoint->wait_set);
+
+    attr->wait_obj = FI_WAIT_SET;
+    attr->wait_set = endpoint->wait_set;
+    if (rc || (rc = fi_cq_open(endpoint->domain->domain, attr, &endpoint->cq, NULL)))
+        return rc;
+    return fi_control(&endpoint->wait_set->fid, FI_GETWAIT, &endpoint->wait_fd);
+}
+
 static int open_queue(struct endpoint *endpoint)
 {
     struct fid_domain *domain = endpoint->domain->domain;
     struct fi_cq_attr attr = {
         .size = RECEIVES + SENDS + TRANSFERS, .format = FI_CQ_FORMAT_MSG, .wait_obj = FI_WAIT_FD};
 
+    if (strcmp(endpoint->domain->rail->info->fabric_attr->prov_name, "net") == 0)
+        return open_queue_in_set(endpoint, &attr);
     if (!fi_cq_open(domain, &attr, &endpoint->cq, NULL))
         return fi_control(&endpoint->cq->fid, FI_GETWAIT, &endpoint->wait_fd);
     attr.wait_obj = FI_WAIT_NONE; /* EFA can only be polled */
@@ -131,6 +149,7 @@ void endpoint_close(struct endpoint *endpoint)
     domain_unregister(&endpoint->registration);
     fabric_close(endpoint->av);
     fabric_close(endpoint->cq);
+    fabric_close(endpoint->wait_set);
     free(endpoint->buffers);
     free(endpoint);
 }
@@ -263,6 +282,8 @@ bool endpoint_arm(struct endpoint *endpoint)
 
     if (!endpoint->armed && endpoint->wait_fd >= 0 && !endpoint->completion_count &&
         !endpoint->idle_receives)
-        endpoint->armed = fi_trywait(endpoint->domain->fabric, &queue, 1) == FI_SUCCESS;
+        endpoint->armed = endpoint->wait_set
+                              ? fi_wait(endpoint->wait_set, 0) == -FI_ETIMEDOUT
+                              : fi_trywait(endpoint->domain->fabric, &queue, 1) == FI_SUCCESS;
     return endpoint->armed;
 }

@@ -33,6 +33,7 @@ struct endpoint {
     struct fid_ep *ep;
     struct fid_cq *cq;
     struct fid_av *av;
+    struct fid_wait *wait_set; /* or NULL */
     struct wire_name name;
     fi_addr_t peer;
     unsigned max_segments; /* of one transfer */

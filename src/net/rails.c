@@ -16,7 +16,7 @@ static int make_hints(const struct rails *rails, const char *provider, struct fi
 
     if (!hints || (provider && !(hints->fabric_attr->prov_name = strdup(provider))))
         return fail_no_memory("libfabric's hints");
-    hints->caps = FI_MSG | FI_RMA | FI_REMOTE_COMM;
+    hints->caps = FI_MSG | FI_RMA;
     hints->mode = FI_CONTEXT | FI_CONTEXT2;
     hints->ep_attr->type = FI_EP_RDM;
     hints->tx_attr->op_flags = FI_DELIVERY_COMPLETE;

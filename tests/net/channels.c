@@ -30,7 +30,7 @@ Test(channel, does_so_over_rxm)
 static bool make_strict(void *user, const struct fi_info *offer)
 {
     (void)user;
-    offer->domain_attr->mr_mode |= FI_MR_LOCAL;
+    offer->domain_attr->mr_mode |= FI_MR_LOCAL | FI_MR_VIRT_ADDR;
     offer->tx_attr->msg_order = 0;
     offer->tx_attr->rma_iov_limit = 1;
     offer->ep_attr->max_msg_size = 100000;

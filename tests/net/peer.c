@@ -41,12 +41,14 @@ static int open_end(const struct setup *setup)
 {
     const struct anvil_options options = {
         .size = sizeof options, .timeout_ns = setup->timeout_ns, .host_only = !setup->gpu};
-    const char *rails = getenv("TEST_RAILS") ? getenv("TEST_RAILS") : "lo";
+    const char *rails = getenv(self ? "TEST_PEER_RAILS" : "TEST_RAILS");
     const struct anvil_net_options net_options = {
         .size = sizeof net_options,
-        .rails = setup->rails ? setup->rails : rails,
+        .rails = setup->rails ? setup->rails
+                 : rails      ? rails
+                              : "lo",
         .provider = setup->provider,
-        .rail_timeout_ns = getenv("TEST_RAILS") ? 3000 * MILLISECOND : setup->rail_timeout_ns,
+        .rail_timeout_ns = rails ? 0 : setup->rail_timeout_ns,
         .platform = setup->platform,
     };
     int rc;

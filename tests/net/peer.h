@@ -11,7 +11,7 @@
 #define PEER_BYTES    (4 * MiB)
 #define PEER_COUNTERS 8
 
-/* How one end is set up. Unless it says otherwise, it uses $TEST_RAILS or loopback. */
+/* How one end is set up. Unless it says otherwise, it uses the rails of ./in-guest, or loopback. */
 struct setup {
     const char *rails, *provider;
     const struct anvil_net_platform *platform;

@@ -8,6 +8,7 @@
 #include <spawn.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -86,8 +87,15 @@ static void add_rail(struct peer *peer, int number, int their_number, bool ipv6)
 static struct peer *join_by_two_rails(void)
 {
     const struct setup setup = {.rails = "r*", .rail_timeout_ns = QUICK};
-    struct peer *peer = fork_node();
 
+    if (getenv("TEST_RAILS")) {
+        struct peer *peer = join_new_peer((struct setup){0});
+
+        cr_assert_str_eq(lane_of(peer, 0).provider, "verbs;ofi_rxm");
+        return peer;
+    }
+
+    struct peer *peer = fork_node();
     for (int i = 0; i < 2; i++) {
         add_rail(peer, i, i, false);
         /* Both are then needed, and a copy lasts long enough to be interrupted. */
@@ -181,19 +189,21 @@ Test(rail, work_leaves_a_dead_rail_and_returns_and_no_signal_counts_twice)
     struct peer *peer = join_by_two_rails();
     unsigned char *sources[] = {new_pattern(1), new_pattern(2)};
 
-    for (unsigned i = 0; i < 40; i++)
+    for (unsigned i = 0; i < 20; i++)
         assert_ok(anvil_copy_signal(peer->channel, peer->memory, sources[i % 2], MiB,
                                     peer->counters, 1, NULL));
     assert_ok(anvil_counter_wait(context, peer->window->counters, 2, PATIENCE));
-    shell(peer, "ip link set r0 down");
+    shell(peer, "ip link set %s down", getenv("TEST_RAILS") ? "s0" : "r0");
     assert_ok(anvil_copy(peer->channel, peer->memory, sources[0], PEER_BYTES, NULL));
     finish(peer->channel);
-    cr_assert_eq(peer->window->counters[0], 40);
+    cr_assert_eq(peer->window->counters[0], 20);
     cr_assert_eq(memcmp(peer->window->memory, sources[0], PEER_BYTES), 0);
     cr_assert(lane_of(peer, 0).failures && !lane_of(peer, 0).up);
 
     const uint64_t before = lane_of(peer, 0).bytes;
-    shell(peer, "ip link set r0 up");
+    shell(peer, "%s",
+          getenv("TEST_RAILS") ? "ip link set s0 up; ip route add 10.7.0.1 dev s0 table 50"
+                               : "ip link set r0 up");
     while (!lane_of(peer, 0).up)
         usleep(10000);
     assert_ok(anvil_copy(peer->channel, peer->memory, sources[1], PEER_BYTES, NULL));

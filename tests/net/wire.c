@@ -1,6 +1,7 @@
 /* What is read from other nodes, and how rails are paired. Nothing here opens a socket. */
 #include "net/wire.h"
 #include "net/pairing.h"
+#include "net/rails.h"
 #include "support/random.h"
 
 #include <criterion/criterion.h>
@@ -66,6 +67,28 @@ Test(pairing, providers_and_ip_versions_must_agree)
     theirs.rails[0].family = AF_INET6;
     strcpy(theirs.rails[1].provider, "verbs;ofi_rxm");
     assert_pairs(address_of("01", NULL), theirs, "");
+}
+
+/* HIP's numbering plays no part, so hiding GPUs from a process changes nothing. */
+Test(pairing, a_gpu_is_near_the_nic_beside_its_pci_address)
+{
+    struct rails rails = {.count = 2, .of = {{.nic_index = 1}, {.nic_index = 0}}};
+
+    cr_assert_eq(anvil_topology_load(MACHINE, NULL, &rails.topology), 0, "%s", anvil_last_error());
+    for (unsigned i = 0; i < 2; i++) {
+        const struct anvil_gpu_info *gpu = anvil_topology_gpu(rails.topology, i);
+        struct wire_address address = {0};
+
+        cr_assert_eq(rails_mark_near(&rails, gpu->id, &address), 0);
+        for (unsigned rail = 0; rail < 2; rail++) {
+            const struct anvil_nic_info *nic =
+                anvil_topology_nic(rails.topology, rails.of[rail].nic_index);
+
+            cr_assert_eq(address.rails[rail].near, nic->place->parent == gpu->place->parent);
+        }
+        cr_assert(address.rails[0].near != address.rails[1].near);
+    }
+    anvil_topology_free(rails.topology);
 }
 
 static void garble(void *bytes, size_t count, uint64_t *random)
