@@ -5,15 +5,12 @@
 
 #define MAX_PAUSE_NS (20 * NS_PER_MS)
 
-enum {
-    RAIL_TIMEOUTS = 4 /* that an attempt lasts; a new one also restarts TCP's backoff */
-};
-
 struct dial {
     struct worker *worker;
     const struct domain *domain;
     struct wire_name listener;
     struct message hello;
+    uint64_t timeout_ns;
     pthread_t thread;
     atomic_bool cancelled, over;
 
@@ -37,7 +34,7 @@ static int listen_for_welcome(struct dial *dial)
 
 static int call(struct dial *dial)
 {
-    struct deadline deadline = deadline_in(RAIL_TIMEOUTS * TICK_NS * dial->worker->net->rail_ticks);
+    struct deadline deadline = deadline_in(dial->timeout_ns);
     bool sent = false;
     int rc;
 
@@ -74,14 +71,17 @@ static void *run(void *argument)
 }
 
 int dial_start(struct worker *worker, const struct domain *domain, const struct wire_name *listener,
-               const struct message *hello, struct dial **dial)
+               const struct message *hello, uint64_t timeout_ns, struct dial **dial)
 {
     struct dial *started = malloc(sizeof *started);
 
     if (!started)
         return fail_no_memory("dialling a lane");
-    *started =
-        (struct dial){.worker = worker, .domain = domain, .listener = *listener, .hello = *hello};
+    *started = (struct dial){.worker = worker,
+                             .domain = domain,
+                             .listener = *listener,
+                             .hello = *hello,
+                             .timeout_ns = timeout_ns};
 
     int rc = start_thread(&started->thread, run, started);
     if (rc)

@@ -11,7 +11,7 @@ struct dial;
 
 /* `hello` lacks only the caller's name. The worker is alerted when the attempt is over. */
 int dial_start(struct worker *worker, const struct domain *domain, const struct wire_name *listener,
-               const struct message *hello, struct dial **dial);
+               const struct message *hello, uint64_t timeout_ns, struct dial **dial);
 
 bool dial_is_over(const struct dial *dial);
 void dial_cancel(struct dial *dial);

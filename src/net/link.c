@@ -10,6 +10,7 @@ enum {
     SUSPICION_ALONE = 1,
     SUSPICION_AMONG_LIVING = 4,
     MAX_REST_DOUBLINGS = 9,
+    RAIL_TIMEOUTS_PER_REDIAL = 4,
 };
 
 static const char *nic_of(const struct link_end *link, const struct lane *lane)
@@ -172,8 +173,14 @@ static void start_dial(struct link_end *link, struct lane *lane)
                   .patience_ticks = worker->net->peer_ticks - PING_TICKS},
     };
 
+    /* A peer that is starting up may be slow. A dead rail needs fresh attempts, as TCP backs off.
+     */
+    const uint64_t ticks = lane->has_been_up ? RAIL_TIMEOUTS_PER_REDIAL * worker->net->rail_ticks
+                                             : worker->net->peer_ticks - PING_TICKS;
+
     if (dial_start(worker, &worker->domains[lane->pair.rail],
-                   &link->peer.rails[lane->pair.peer_rail].listener, &hello, &lane->dial))
+                   &link->peer.rails[lane->pair.peer_rail].listener, &hello, ticks * TICK_NS,
+                   &lane->dial))
         dial_failed(link, lane);
 }
 

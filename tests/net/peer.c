@@ -48,7 +48,7 @@ static int open_end(const struct setup *setup)
                  : rails      ? rails
                               : "lo",
         .provider = setup->provider,
-        .rail_timeout_ns = rails ? 0 : setup->rail_timeout_ns,
+        .rail_timeout_ns = rails ? 2000 * MILLISECOND : setup->rail_timeout_ns,
         .platform = setup->platform,
     };
     int rc;
