@@ -145,7 +145,7 @@ bool property_set(struct properties *properties, const char *name, uint64_t valu
 /* A whole word, in decimal or with 0x. */
 bool parse_number(const char *word, uint64_t *number);
 
-/* Reads a regular file or a pipe of at most `capacity - 1` bytes. False with errno set. */
+/* Reads a file or a pipe of under `capacity` bytes. False with errno set: EILSEQ if not text. */
 bool read_text(const char *path, char *text, size_t capacity);
 
 /* Prints "anvil-sim: " and a line to stderr. */

@@ -84,7 +84,7 @@ bool read_text(const char *path, char *text, size_t capacity)
 
     fclose(file);
     bytes = make_plain(text, bytes);
-    text[bytes] = '\0';
+    memset(text + bytes, 0, capacity - bytes);
     if (strlen(text) < bytes)
         error = EILSEQ;
     errno = too_long ? EFBIG : error;
