@@ -71,7 +71,7 @@ static int copy_list(void)
     struct anvil_range ranges[2 * RANGES];
 
     for (size_t i = 0; i < RANGES; i++) {
-        size_t at = (RANGES - 1 - i) * RANGE_BYTES, cut = 1 + i % 7;
+        size_t at = (RANGES - 1 - i) * RANGE_BYTES, cut = 1 + i % 101;
 
         ranges[i] = (struct anvil_range){(char *)job.imported + at, src + at, cut};
         ranges[RANGES + i] =

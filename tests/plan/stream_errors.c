@@ -27,7 +27,7 @@ Test(stream_errors, a_refused_call_leaves_the_stream_the_channel_and_hips_state_
     hipStream_t stream = new_stream(0);
 
     for (size_t i = 0; i < 100; i++)
-        scattered[i] = (struct anvil_range){dst + 8 * i, src + 16 * i, 1 + i % 7};
+        scattered[i] = (struct anvil_range){dst + 8 * i, src + 16 * i, 1 + i * i / 13 % 7};
     assert_error(anvil_stream_copy_list(channel, scattered, 100, stream), E2BIG, "ring_bytes");
     assert_error(anvil_stream_copy(channel, src + 1, src, 2, stream), EINVAL, "overlap");
     assert_error(anvil_stream_copy(NULL, dst, src, 2, stream), EINVAL, "NULL");
