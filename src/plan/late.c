@@ -51,13 +51,16 @@ static void submit_late(struct anvil_plan *plan)
     watch_launch(plan, watch);
 }
 
-static void replay(void *argument)
+static void replay(void *name)
 {
-    struct anvil_plan *plan = from_hip(argument);
+    struct anvil_plan *plan = plan_hold_by_name(name);
 
+    if (!plan)
+        return;
     pthread_mutex_lock(&plan->mutex);
     submit_late(plan);
     pthread_mutex_unlock(&plan->mutex);
+    plan_drop(plan);
 }
 
 static void graph_is_gone(void *argument)
@@ -145,7 +148,8 @@ int start_late(const struct order *order)
     if (rc || (order->graph && (rc = give_to_graph(plan, order->graph))))
         return rc;
 
-    hipError_t error = hipLaunchHostFunc(order->stream, order->graph ? replay : keep_promise, plan);
+    hipError_t error = order->graph ? hipLaunchHostFunc(order->stream, replay, plan_name(plan))
+                                    : hipLaunchHostFunc(order->stream, keep_promise, plan);
     if (error && !order->graph) {
         pthread_mutex_lock(&plan->mutex);
         discharge_promise(plan);

@@ -57,6 +57,45 @@ void plan_hold(struct anvil_plan *plan)
     pthread_mutex_unlock(&plan->registry->mutex);
 }
 
+/* A name is one of the addresses within the plan's cell. */
+void *plan_name(struct anvil_plan *plan)
+{
+    pthread_mutex_lock(&plan->registry->mutex);
+    plan->cell->named = plan;
+    void *name = (char *)plan->cell + plan->cell->names_spent;
+    pthread_mutex_unlock(&plan->registry->mutex);
+    return name;
+}
+
+struct anvil_plan *plan_hold_by_name(void *name)
+{
+    unsigned number = (uintptr_t)name % CELL_NAMES;
+    const struct cell *cell = (const struct cell *)((char *)name - number);
+    struct registry *registry = cell->registry;
+
+    pthread_mutex_lock(&registry->mutex);
+    struct anvil_plan *plan = cell->names_spent == number ? cell->named : NULL;
+    if (plan)
+        plan->references++;
+    pthread_mutex_unlock(&registry->mutex);
+    if (!plan)
+        registry_report(registry, -EIO,
+                        "a graph was replayed whose work is gone: a plan must outlive its replays, "
+                        "and so must a graph with copies that is given to hipGraphExecUpdate");
+    return plan;
+}
+
+/* With the registry locked. */
+static void give_up_cell(const struct anvil_plan *plan)
+{
+    struct cell *cell = plan->cell;
+
+    cell->names_spent += cell->named != NULL;
+    cell->named = NULL;
+    if (!plan->stopped && cell->names_spent < CELL_NAMES)
+        SLIST_INSERT_HEAD(&plan->registry->free_cells, cell, link);
+}
+
 void plan_drop(struct anvil_plan *plan)
 {
     struct registry *registry = plan->registry;
@@ -65,8 +104,7 @@ void plan_drop(struct anvil_plan *plan)
     bool last = --plan->references == 0;
     if (last) {
         LIST_REMOVE(plan, link);
-        if (!plan->stopped)
-            SLIST_INSERT_HEAD(&registry->free_cells, plan->cell, link);
+        give_up_cell(plan);
     }
     registry_unlock_or_free(registry);
     if (!last)

@@ -94,6 +94,15 @@ int plan_create(struct anvil_context *context, struct anvil_plan **plan);
 void plan_hold(struct anvil_plan *plan);
 void plan_drop(struct anvil_plan *plan);
 
+/*
+ * A name for the plan that may outlive it, and that no later plan gets: hipGraphExecUpdate copies
+ * a host node's argument, but not the reference that the node's graph holds.
+ */
+void *plan_name(struct anvil_plan *plan);
+
+/* A new reference. If the plan is gone, NULL, and its context's streams have an error. */
+struct anvil_plan *plan_hold_by_name(void *name);
+
 /* Refuses NULL, and a plan of the parent process. */
 int plan_check(const struct anvil_plan *plan);
 

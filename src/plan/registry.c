@@ -84,7 +84,7 @@ int registry_of(struct anvil_context *context, struct registry **registry)
 /* The words stay until the context frees its counters: channels and streams may still read them. */
 static int add_cells(struct registry *registry)
 {
-    struct cell_block *block = malloc(sizeof *block);
+    struct cell_block *block = aligned_alloc(alignof(struct cell_block), sizeof *block);
     uint64_t *words;
 
     if (!block)
@@ -101,7 +101,8 @@ static int add_cells(struct registry *registry)
     pthread_mutex_lock(&registry->mutex);
     SLIST_INSERT_HEAD(&registry->blocks, block, link);
     for (size_t i = 0; i < CELLS_PER_BLOCK; i++) {
-        block->cells[i].words = (_Atomic uint64_t *)&words[i * CELL_WORDS];
+        block->cells[i] = (struct cell){.words = (_Atomic uint64_t *)&words[i * CELL_WORDS]};
+        atomic_store_explicit(&block->cells[i].registry, registry, memory_order_release);
         SLIST_INSERT_HEAD(&registry->free_cells, &block->cells[i], link);
     }
     pthread_mutex_unlock(&registry->mutex);

@@ -5,8 +5,11 @@
 #include "plan/watchdog.h"
 #include "sdma/context.h"
 
+#include <stdalign.h>
+
 enum {
-    CELL_WORDS = 8
+    CELL_WORDS = 8,
+    CELL_NAMES = 64,
 };
 
 /*
@@ -14,8 +17,13 @@ enum {
  * grow, from one user to the next, so a wait that starts late still ends.
  */
 struct cell {
-    SLIST_ENTRY(cell) link;
+    alignas(CELL_NAMES) SLIST_ENTRY(cell) link;
     _Atomic uint64_t *words;
+    struct registry *_Atomic registry;
+
+    /* Under the registry's mutex. */
+    struct anvil_plan *named; /* the plan that has it, if a graph knows that by name */
+    unsigned names_spent;
 };
 
 /* Each plan keeps this struct alive, since a graph may let go of one after anvil_close. */

@@ -80,18 +80,26 @@ Test(graph, plans_of_two_sizes_on_one_buffer_leave_no_stale_bytes)
     }
 }
 
+static hipGraph_t capture_copy(struct anvil_channel *channel, void *dst, const void *src,
+                               hipStream_t stream)
+{
+    hipGraph_t graph;
+
+    begin_capture(stream);
+    assert_ok(anvil_stream_copy(channel, dst, src, BYTES, stream));
+    assert_hip(hipStreamEndCapture(stream, &graph));
+    return graph;
+}
+
 Test(graph, shares_its_channel_with_later_work_and_gives_it_back)
 {
     open_node(NULL);
     struct anvil_channel *channel = open_channel(0, 0, NULL);
     unsigned char *a = new_buffer(0, BYTES), *b = new_buffer(0, BYTES), *c = new_buffer(0, BYTES);
     hipStream_t stream = new_stream(0);
+    hipGraph_t graph = capture_copy(channel, b, a, stream);
     hipGraphExec_t executable;
-    hipGraph_t graph;
 
-    begin_capture(stream);
-    assert_ok(anvil_stream_copy(channel, b, a, BYTES, stream));
-    assert_hip(hipStreamEndCapture(stream, &graph));
     assert_hip(hipGraphInstantiate(&executable, graph, NULL, NULL, 0));
     assert_hip(hipGraphDestroy(graph));
 
@@ -110,4 +118,37 @@ Test(graph, shares_its_channel_with_later_work_and_gives_it_back)
     assert_ok(anvil_stream_copy(channel, c, b, BYTES, stream));
     cr_assert_eq(info_of(channel).doorbells, 3, "the copy was not queued ahead");
     set_flag(flag, 1);
+}
+
+/* HIP gives the executable the new graph's nodes, but not what that graph keeps alive. */
+Test(graph, an_update_runs_while_its_graph_lives_and_is_an_error_after)
+{
+    open_node(NULL);
+    struct anvil_channel *channel = open_channel(0, 0, NULL);
+    unsigned char *a = new_buffer(0, BYTES), *b = new_buffer(0, BYTES), *c = new_buffer(0, BYTES);
+    hipStream_t stream = new_stream(0);
+    hipGraphExecUpdateResult result;
+    hipGraphNode_t node;
+
+    set_bytes(a, 1, BYTES);
+    set_bytes(b, 0, BYTES);
+    hipGraphExec_t executable = capture_plan(new_copy_plan(channel, b, a, BYTES), stream);
+    hipGraph_t update = capture_copy(channel, c, a, stream);
+    assert_hip(hipGraphExecUpdate(executable, update, &node, &result));
+    assert_hip(hipGraphLaunch(executable, stream));
+    assert_ok(anvil_stream_synchronize(context, stream));
+    assert_bytes(c, 1, BYTES);
+    assert_hip(hipGraphDestroy(update));
+
+    update = capture_copy(channel, c, a, stream);
+    assert_hip(hipGraphExecUpdate(executable, update, &node, &result));
+    assert_hip(hipGraphDestroy(update));
+    for (int i = 0; i < 70; i++) { /* none of these may be taken for the copy that is gone */
+        hipGraph_t other = capture_copy(channel, b, a, stream);
+
+        assert_hip(hipGraphLaunch(executable, stream));
+        assert_error(anvil_stream_synchronize(context, stream), EIO, "hipGraphExecUpdate");
+        assert_hip(hipGraphDestroy(other));
+    }
+    assert_bytes(b, 0, BYTES);
 }
