@@ -199,7 +199,7 @@ static bool is_idle(const struct anvil_plan *plan)
 /* Locked. Outlasts the launches if it can, and then ends the plan. Nonzero if any were lost. */
 static int settle(struct anvil_plan *plan, const char *why)
 {
-    struct deadline deadline = deadline_in(plan->context->options.timeout_ns);
+    struct deadline deadline = deadline_in(plan->context->drain_ns);
 
     while (!is_idle(plan) && !plan_health(plan))
         if (!plan_pause(plan, &deadline) && !is_idle(plan) && !plan->error)
@@ -266,12 +266,11 @@ static bool uses(const struct anvil_plan *plan, const struct anvil_channel *chan
     return false;
 }
 
-static int close_plan(struct anvil_plan *plan, const struct anvil_channel *channel)
+/* NULL stands for all channels. */
+static int part_from(struct anvil_plan *plan, const struct anvil_channel *channel)
 {
     int rc = 0;
 
-    if (!channel && plan->has_user)
-        return anvil_plan_destroy(plan);
     pthread_mutex_lock(&plan->mutex);
     if (!plan->error && (!channel || uses(plan, channel)))
         rc = settle(plan, "one of its channels was disconnected");
@@ -279,16 +278,29 @@ static int close_plan(struct anvil_plan *plan, const struct anvil_channel *chann
     return rc;
 }
 
-int plans_close(struct registry *registry, const struct anvil_channel *channel)
+/* Launches that are lost fail the channel, so anvil_disconnect learns of them by itself. */
+void plans_part_from(struct registry *registry, const struct anvil_channel *channel)
 {
-    int rc = 0;
+    for (struct anvil_plan *plan = NULL; (plan = next_plan(registry, plan));)
+        part_from(plan, channel);
+}
 
-    /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): our reference outlasts the user's */
-    for (struct anvil_plan *plan = NULL; (plan = next_plan(registry, plan));) {
-        int closed = close_plan(plan, channel);
+int plans_close(struct registry *registry)
+{
+    struct anvil_plan *plan = NULL;
+    int rc = 0, step;
 
-        rc = closed ? closed : rc;
+    /* All end before any is destroyed, since one may use what another owns. */
+    while ((plan = next_plan(registry, plan))) {
+        if ((step = part_from(plan, NULL)))
+            rc = step;
+        if (step == -ETIMEDOUT)
+            context_cut_drain(registry->context);
     }
+    /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): our reference outlasts the user's */
+    while ((plan = next_plan(registry, plan)))
+        if (plan->has_user && (step = anvil_plan_destroy(plan)))
+            rc = step;
     return rc;
 }
 

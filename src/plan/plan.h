@@ -122,8 +122,9 @@ int plan_abandon(struct anvil_plan *plan, int rc);
 void plan_add_late_user(struct anvil_plan *plan);
 void plan_remove_late_user(struct anvil_plan *plan);
 
-/* Lets the launches land, and parts the plans from the channel or, for NULL, destroys them all. */
-int plans_close(struct registry *registry, const struct anvil_channel *channel);
+/* Both let the launches land first. One ends the plans that use the channel; one destroys all. */
+void plans_part_from(struct registry *registry, const struct anvil_channel *channel);
+int plans_close(struct registry *registry);
 
 /* ---- record.c ---- */
 

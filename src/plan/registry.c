@@ -37,7 +37,7 @@ void registry_unlock_or_free(struct registry *registry)
 static int close_registry(struct resource *resource)
 {
     struct registry *registry = container_of(resource, struct registry, resource);
-    int rc = plans_close(registry, NULL);
+    int rc = plans_close(registry);
 
     watchdog_stop(&registry->watchdog);
     int released = devices_release(registry);
@@ -48,12 +48,6 @@ static int close_registry(struct resource *resource)
     registry->closed = true;
     registry_unlock_or_free(registry);
     return released ? released : rc;
-}
-
-/* Launches that are lost fail the channel, so anvil_disconnect learns of them by itself. */
-static void close_plans_on(struct registry *registry, const struct anvil_channel *channel)
-{
-    plans_close(registry, channel);
 }
 
 int registry_of(struct anvil_context *context, struct registry **registry)
@@ -69,7 +63,7 @@ int registry_of(struct anvil_context *context, struct registry **registry)
 
     pthread_mutex_lock(&context->mutex);
     if (!context->plans) {
-        context->close_plans_on = close_plans_on;
+        context->close_plans_on = plans_part_from;
         context->plans = made;
     }
     pthread_mutex_unlock(&context->mutex);

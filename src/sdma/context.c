@@ -77,6 +77,11 @@ int anvil_open(const struct anvil_options *options, struct anvil_context **conte
     return 0;
 }
 
+void context_cut_drain(struct anvil_context *context)
+{
+    context->drain_ns = context->options.timeout_ns / LATER_DRAIN_DIVISOR;
+}
+
 int anvil_close(struct anvil_context *context)
 {
     int rc = context_check(context);
@@ -90,9 +95,8 @@ int anvil_close(struct anvil_context *context)
             int released = resource->release(resource);
 
             rc = released ? released : rc; /* the last failure is the one whose sentence stands */
-            /* The other channels have had that time too, and after a GPU fault all are stuck. */
             if (released == -ETIMEDOUT && stage == STAGE_CHANNELS)
-                context->drain_ns = context->options.timeout_ns / LATER_DRAIN_DIVISOR;
+                context_cut_drain(context);
         }
     }
     exports_close(context);

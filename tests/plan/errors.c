@@ -2,6 +2,7 @@
 #include "fixture.h"
 
 #include <stdio.h>
+#include <time.h>
 
 #define BYTES (4 * KiB)
 
@@ -161,6 +162,44 @@ Test(plan_errors, teardown_stops_a_parked_launch_and_never_releases_it)
 
     launch_and_wait(new_copy_plan(open_channel(0, 1, NULL), dst, src, BYTES));
     assert_bytes(dst, 1, BYTES);
+}
+
+struct witness {
+    struct anvil_channel *channel;
+    int error;
+};
+
+static int note_channel_error(struct anvil_context *unused, void *resource)
+{
+    struct witness *witness = resource;
+
+    (void)unused;
+    witness->error = info_of(witness->channel).error;
+    return 0;
+}
+
+Test(plan_errors, close_stops_all_under_one_deadline_before_it_frees_what_any_owns)
+{
+    enum {
+        STUCK = 40 /* a timeout each would take 20 s */
+    };
+    struct witness witness;
+
+    prepare();
+    uint64_t *flag = new_counters(HOST, 1);
+    for (int i = 0; i < STUCK; i++) {
+        struct anvil_channel *own = open_channel(0, 1, NULL);
+
+        assert_ok(anvil_plan_launch_when(new_copy_plan(own, dst, src, BYTES), flag, 1, NULL));
+        witness = (struct witness){own, 0};
+    }
+    assert_ok(anvil_plan_adopt(new_plan(), note_channel_error, &witness));
+
+    time_t start = time(NULL);
+    cr_assert_lt(anvil_close(context), 0);
+    context = NULL;
+    cr_assert_lt(time(NULL) - start, STUCK / 2 - 1);
+    cr_assert_eq(witness.error, -ETIMEDOUT, "an engine could still reach what was freed");
 }
 
 Test(plan_errors, a_channel_may_be_disconnected_first)
