@@ -37,6 +37,17 @@ static void unlock_channels(const struct anvil_plan *plan, size_t count)
         channel_unlock(plan->lanes[count]->channel);
 }
 
+/* For the common case. False, with nothing done, if channel_lock must take a look. */
+static bool lock_directly(const struct lane *lane)
+{
+    if (!channel_try_lock(lane->channel))
+        return false;
+    if (channel_is_ready_for(lane->channel, &lane->script))
+        return true;
+    channel_unlock(lane->channel);
+    return false;
+}
+
 static int lock_channels(const struct anvil_plan *plan, const void *owner, bool with_room)
 {
     int rc = plan_error(plan);
@@ -44,6 +55,8 @@ static int lock_channels(const struct anvil_plan *plan, const void *owner, bool 
     for (size_t i = 0; !rc && i < plan->lane_count; i++) {
         const struct lane *lane = plan->lanes[i];
 
+        if (lock_directly(lane))
+            continue;
         if ((rc = channel_lock(lane->channel, owner))) {
             unlock_channels(plan, i);
         } else if (with_room && !channel_has_room(lane->channel, &lane->script)) {
@@ -75,7 +88,7 @@ static void append_lane(struct lane *lane, const uint32_t *waits, size_t wait_dw
     script->length -= unused;
     for (size_t i = 0; i < wait_dwords; i++)
         script->dwords[i] = waits[i];
-    channel_append(lane->channel, script, NULL); /* cannot fail, as there is room */
+    channel_append_whole(lane->channel, script);
     script->dwords -= unused;
     script->length += unused;
     lane->end_cursor = lane->channel->cursor;

@@ -119,15 +119,15 @@ static inline uint32_t *channel_encode_barrier(const struct anvil_channel *chann
     return anvil_encode_fence(out, (uintptr_t)&channel->queue.status->unread, 0);
 }
 
-/* The most bytes of ring that channel_append takes for the script. */
-size_t channel_room_needed(const struct script *script);
-
 /* Locked. Whether channel_append would take the script whole and at once, with a ticket. */
 bool channel_has_room(struct anvil_channel *channel, const struct script *script);
 
 /* Locked. Appends the script, with the fence that it needs before it and a ticket if wanted. */
 int channel_append(struct anvil_channel *channel, const struct script *script,
                    anvil_ticket_t *ticket);
+
+/* Locked, and with room. channel_append with no ticket, for a script that is not empty. */
+void channel_append_whole(struct anvil_channel *channel, const struct script *script);
 
 /* Locked. While the parking lasts, all but its owner get -EBUSY. */
 void channel_park(struct anvil_channel *channel, struct parking parking);

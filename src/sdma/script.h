@@ -47,6 +47,19 @@ static inline struct footprint script_opening(const struct script *script)
     return script->has_barrier ? script->before_barrier : script->unfenced;
 }
 
+/* The most bytes of ring that channel_append takes for the script. */
+static inline size_t channel_room_needed(const struct script *script)
+{
+    return (script->length + 2 * (size_t)ANVIL_FENCE_DWORDS) * sizeof(uint32_t);
+}
+
+/* Locked. Whether the script fits, and nothing about the channel needs a closer look. */
+static inline bool channel_is_ready_for(const struct anvil_channel *channel,
+                                        const struct script *script)
+{
+    return channel->cursor + channel_room_needed(script) <= tally_read(&channel->fast_limit);
+}
+
 /* The operations of anvil.h's batches. After a failure the script must be cleared or freed. */
 int script_copy(struct script *script, void *dst, const void *src, size_t bytes);
 int script_copy_list(struct script *script, const struct anvil_range *ranges, size_t count);

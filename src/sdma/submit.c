@@ -142,11 +142,6 @@ static int make_room(struct anvil_channel *channel, uint64_t bytes)
     return 0;
 }
 
-size_t channel_room_needed(const struct script *script)
-{
-    return script->length * sizeof(uint32_t) + 2 * FENCE_BYTES;
-}
-
 bool channel_has_room(struct anvil_channel *channel, const struct script *script)
 {
     uint64_t bytes = channel_room_needed(script);
@@ -204,6 +199,21 @@ int channel_append(struct anvil_channel *channel, const struct script *script,
             channel->hooks->rung(channel->hooks_user);
     }
     return 0;
+}
+
+void channel_append_whole(struct anvil_channel *channel, const struct script *script)
+{
+    const struct queue *queue = &channel->queue;
+    size_t bytes = script->length * sizeof(uint32_t);
+
+    if (!channel_is_ready_for(channel, script) || script->flushes_hdp ||
+        !footprint_is_empty(channel->unfenced)) {
+        channel_append(channel, script, NULL);
+        return;
+    }
+    memcpy(anvil_ring_at(queue->ring, queue->ring_bytes, channel->cursor), script->dwords, bytes);
+    channel->unfenced = script->unfenced;
+    publish(channel, channel->cursor + bytes);
 }
 
 int channel_submit(struct anvil_channel *channel, const struct script *script,
