@@ -54,7 +54,8 @@ int context_check(const struct anvil_context *context);
 /* Checks the context too. */
 int context_find_gpu(const struct anvil_context *context, anvil_gpu_t id, const struct gpu **gpu);
 
-/* For anvil_close, once a wait has run out: the rest have had that time too, and may all be stuck. */
+/* For anvil_close, once a wait has run out: the rest have had that time too, and may all be stuck.
+ */
 void context_cut_drain(struct anvil_context *context);
 
 void context_keep(struct anvil_context *context, enum stage stage, struct resource *resource,
