@@ -1,4 +1,4 @@
 add_library(anvil_plan OBJECT
-            device.c gated.c kernel.c late.c launch.c lifetime.c record.c registry.c stream.c
-            stuck.c watchdog.c)
+            gated.c kernel.c late.c launch.c lifetime.c record.c registry.c stream.c stuck.c
+            turn.c watchdog.c)
 target_link_libraries(anvil_plan PUBLIC anvil_sdma rocm::hiprtc)

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 /* Locked. -EAGAIN: a ring is full. */
-static int submit_gated(const struct order *order, struct cell *cell, uint64_t open_value)
+static int submit_gated(struct order *order, struct cell *cell, uint64_t open_value)
 {
     struct anvil_plan *plan = order->plan;
     const struct start *last = &plan->last_start;
@@ -22,7 +22,8 @@ static int submit_gated(const struct order *order, struct cell *cell, uint64_t o
         free(watch);
         return rc;
     }
-    plan->last_start = (struct start){.stream = order->owner, .launch = plan->launched};
+    order->launch = plan->launched;
+    plan->last_start = (struct start){.stream = order->owner, .launch = order->launch};
     *watch = (struct watch){.stream = order->owner, .gate = cell, .open_value = open_value};
     watch_launch(plan, watch);
     return 0;
@@ -36,7 +37,7 @@ static bool has_late_channel(const struct anvil_plan *plan)
     return false;
 }
 
-int start_gated(const struct order *order)
+int start_gated(struct order *order)
 {
     struct anvil_plan *plan = order->plan;
     struct cell *gate;
@@ -59,9 +60,10 @@ int start_gated(const struct order *order)
     return rc ? plan_abandon(plan, rc) : 0;
 }
 
-int join_gated(const struct order *order, uint64_t launch)
+int join_gated(const struct order *order)
 {
     struct anvil_plan *plan = order->plan;
+    uint64_t launch = order->launch;
     hipError_t error =
         hipStreamWaitValue64(order->stream, (void *)plan_counter(plan, launch),
                              plan_count(plan, launch), hipStreamWaitValueGte, UINT64_MAX);
@@ -69,5 +71,5 @@ int join_gated(const struct order *order, uint64_t launch)
     if (error)
         return runtime_fail(error, "make the stream wait (GPU_STREAMOPS_CP_WAIT must not be set)");
     /* Neither that wait nor the next kernel has a system-scope acquire, but an event has. */
-    return hip_failed(hipEventRecord(order->device->acquire, order->stream), "record an event");
+    return hip_failed(hipEventRecord(order->turn->acquire, order->stream), "record an event");
 }

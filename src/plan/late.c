@@ -132,7 +132,7 @@ static int check_late(const struct order *order)
 int start_late(const struct order *order)
 {
     struct anvil_plan *plan = order->plan;
-    hipFunction_t *kernel = &order->device->wait_kernel;
+    hipFunction_t *kernel = &order->turn->wait_kernel;
     int rc;
 
     if (!*kernel && (rc = load_wait_kernel(plan->context, order->device_number, kernel)))
@@ -172,7 +172,7 @@ static int enqueue_late_wait(void *argument)
     const struct order *order = argument;
     struct anvil_plan *plan = order->plan;
     void *arguments[] = {&plan->cell->words};
-    hipError_t error = hipModuleLaunchKernel(order->device->wait_kernel, 1, 1, 1, 1, 1, 1, 0,
+    hipError_t error = hipModuleLaunchKernel(order->turn->wait_kernel, 1, 1, 1, 1, 1, 1, 0,
                                              order->stream, arguments, NULL);
 
     /* The host function is for its acquire, as capture drops an event. */

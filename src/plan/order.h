@@ -11,8 +11,8 @@
 #ifndef ANVIL_PLAN_ORDER_H
 #define ANVIL_PLAN_ORDER_H
 
-#include "plan/device.h"
 #include "plan/plan.h"
+#include "plan/turn.h"
 #include "sdma/runtime.h"
 
 /* One call of anvil/hip.h. */
@@ -21,9 +21,10 @@ struct order {
     unsigned steps;
     hipStream_t stream;
     int device_number;
-    struct device *device;
+    struct turn *turn;
     const void *owner; /* tells the stream from all others */
     hipGraph_t graph;  /* that is being captured, or NULL */
+    uint64_t launch;   /* that was started, or 0 if it is late */
 };
 
 static inline int hip_failed(hipError_t error, const char *doing)
@@ -31,11 +32,11 @@ static inline int hip_failed(hipError_t error, const char *doing)
     return error ? runtime_fail(error, doing) : 0;
 }
 
-/* These need the device locked. */
+/* These need the stream's turn. */
 
 /* -EAGAIN, with nothing done, if the launch must be late. */
-int start_gated(const struct order *order);
-int join_gated(const struct order *order, uint64_t launch);
+int start_gated(struct order *order);
+int join_gated(const struct order *order);
 
 int start_late(const struct order *order);
 int join_late(struct order *order);

@@ -5,7 +5,7 @@
  * next launch wait. Engines compare only 32 bits, so they wait for equality, and odd and even
  * launches count apart: the awaited counter stands still until every lane has seen it.
  *
- * Locks are taken in this order: a device's, a plan's, channels' by address, the registry's.
+ * Locks are taken in this order: a stream's turn, a plan's, channels' by address, the registry's.
  */
 #ifndef ANVIL_PLAN_PLAN_H
 #define ANVIL_PLAN_PLAN_H

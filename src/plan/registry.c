@@ -1,7 +1,7 @@
 #include "plan/registry.h"
 
-#include "plan/device.h"
 #include "plan/plan.h"
+#include "plan/turn.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -40,7 +40,7 @@ static int close_registry(struct resource *resource)
     int rc = plans_close(registry);
 
     watchdog_stop(&registry->watchdog);
-    int released = devices_release(registry);
+    int released = turns_release(registry);
     registry->context->plans = NULL;
     context_forget(registry->context, resource);
 

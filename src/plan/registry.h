@@ -37,7 +37,7 @@ struct registry {
     LIST_HEAD(, anvil_plan) plans;
     SLIST_HEAD(, cell) free_cells;
     SLIST_HEAD(, cell_block) blocks;
-    SLIST_HEAD(, device) devices;
+    SLIST_HEAD(, turn) turns;
 
     _Atomic int stream_error; /* once set, `stream_failure` is complete */
     char stream_failure[ERROR_TEXT_BYTES];

@@ -12,7 +12,7 @@ enum {
     JOIN = 1 << 1,
 };
 
-static int start(const struct order *order)
+static int start(struct order *order)
 {
     int rc = order->graph ? -EAGAIN : start_gated(order);
 
@@ -28,12 +28,17 @@ static int join(struct order *order)
     bool matches = last.stream == order->owner && last.captured == (order->graph != NULL);
     plan->last_start.joined |= matches;
     pthread_mutex_unlock(&plan->mutex);
-    if (!matches)
-        return fail(EINVAL, "the plan was not last started on this stream, or only one of the "
-                            "start and the join is captured");
+
+    /* A call that does both knows its launch, even if another stream has started one since. */
+    if (!(order->steps & START)) {
+        if (!matches)
+            return fail(EINVAL, "the plan was not last started on this stream, or only one of the "
+                                "start and the join is captured");
+        order->launch = last.launch;
+    }
 
     /* A stream that goes on without waiting must not have the launch running beside it. */
-    int rc = last.launch ? join_gated(order, last.launch) : join_late(order);
+    int rc = order->launch ? join_gated(order) : join_late(order);
     return rc ? plan_abandon(plan, rc) : 0;
 }
 
@@ -43,7 +48,9 @@ static const void *owner_of(const struct order *order)
 
     if (order->stream == hipStreamPerThread)
         return &this_thread;
-    return order->stream ? (const void *)order->stream : order->device;
+    /* Each device has a null stream of its own, and no object lies at the top of memory. */
+    return order->stream ? (const void *)order->stream
+                         : (const void *)~(uintptr_t)order->device_number;
 }
 
 static int find_capture(struct order *order)
@@ -63,14 +70,13 @@ static int carry_out(void *argument)
     int rc;
 
     if ((rc = find_capture(order)) ||
-        (rc = device_lock(order->plan->registry, order->device_number, &order->device)))
+        (rc = turn_take(order->plan->registry, order->device_number, order->owner, &order->turn)))
         return rc;
-    order->owner = owner_of(order);
     if (order->steps & START)
         rc = start(order);
     if (!rc && order->steps & JOIN)
         rc = join(order);
-    pthread_mutex_unlock(&order->device->mutex);
+    turn_end(order->turn);
     return rc;
 }
 
@@ -127,6 +133,7 @@ static int order_plan(struct anvil_plan *plan, unsigned steps, hipStream_t strea
     if ((rc = plan_check_ready(plan)) ||
         (rc = find_device(plan->context, &order.stream, &order.device_number)))
         return rc;
+    order.owner = owner_of(&order);
     return call_hip(order.stream, order.device_number, carry_out, &order);
 }
 

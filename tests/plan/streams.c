@@ -1,6 +1,10 @@
 /* Work ordered on streams. The simulator ends a test that lacks a release or an acquire. */
 #include "fixture.h"
 
+#include <pthread.h>
+#include <stdlib.h>
+#include <unistd.h>
+
 #define BYTES (64 * KiB)
 
 TestSuite(stream, .fini = close_streams, .timeout = 120);
@@ -195,4 +199,48 @@ Test(stream, a_full_ring_neither_blocks_the_host_nor_reorders_work)
     assert_ok(anvil_disconnect(channel)); /* waits for those that are not yet in the ring too */
     assert_ok(anvil_stream_synchronize(context, stream));
     assert_bytes(chain, 9, (COPIES + 1) * KiB);
+}
+
+enum {
+    FLOOD = 100
+};
+
+struct flood {
+    struct anvil_plan *plan;
+    hipStream_t stream;
+    _Atomic int launches;
+};
+
+static void *flood_stream(void *argument)
+{
+    struct flood *flood = argument;
+
+    while (flood->launches < FLOOD && !anvil_stream_launch(flood->plan, flood->stream))
+        flood->launches++;
+    return NULL;
+}
+
+/* HIP blocks a call while its hardware queue is full. Here only the other stream can drain it. */
+Test(stream, a_thread_that_hip_blocks_holds_up_no_other_stream)
+{
+    pthread_t thread;
+
+    setenv("ROC_AQL_QUEUE_SIZE", "64", 1);
+    open_node(NULL);
+    unsigned char *src = new_buffer(0, BYTES), *dst = new_buffer(0, BYTES);
+    struct flood flood = {new_copy_plan(open_channel(0, 0, NULL), dst, src, 4), new_stream(0), 0};
+    struct anvil_plan *release = new_plan();
+    hipStream_t other = new_stream(0);
+
+    anvil_plan_give(release, open_channel(0, 0, NULL), hold_stream(flood.stream), 1);
+    assert_ok(anvil_plan_finish(release));
+    cr_assert_eq(pthread_create(&thread, NULL, flood_stream, &flood), 0);
+    for (int seen = 0; !seen || seen != flood.launches; usleep(A_WHILE / 1000))
+        seen = flood.launches;
+    cr_assert_lt(flood.launches, FLOOD);
+
+    assert_ok(anvil_stream_launch(release, other));
+    pthread_join(thread, NULL);
+    cr_assert_eq(flood.launches, FLOOD);
+    assert_ok(anvil_stream_synchronize(context, flood.stream));
 }

@@ -1,0 +1,29 @@
+/*
+ * The calls on one stream take turns, so that work enters the rings and the stream in the same
+ * order. Streams share no lock or event: HIP blocks a call while its stream's queue is full.
+ */
+#ifndef ANVIL_PLAN_TURN_H
+#define ANVIL_PLAN_TURN_H
+
+#include "plan/registry.h"
+
+#include <hip/hip_runtime_api.h>
+
+/* Once it has no callers, it may serve any stream of its device. */
+struct turn {
+    SLIST_ENTRY(turn) link;
+    int device;
+    const void *stream; /* under the registry's mutex, as is each rise in the callers */
+    atomic_uint callers;
+
+    pthread_mutex_t mutex;
+    hipEvent_t acquire;        /* recording it makes a stream drop what it has cached */
+    hipFunction_t wait_kernel; /* NULL until a launch is late */
+};
+
+int turn_take(struct registry *registry, int device, const void *stream, struct turn **taken);
+void turn_end(struct turn *turn);
+
+int turns_release(struct registry *registry);
+
+#endif
