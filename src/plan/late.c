@@ -148,6 +148,7 @@ int start_late(const struct order *order)
     if (rc || (order->graph && (rc = give_to_graph(plan, order->graph))))
         return rc;
 
+    order->turn->captured |= order->graph != NULL;
     hipError_t error = order->graph ? hipLaunchHostFunc(order->stream, replay, plan_name(plan))
                                     : hipLaunchHostFunc(order->stream, keep_promise, plan);
     if (error && !order->graph) {

@@ -37,6 +37,7 @@ void registry_unlock_or_free(struct registry *registry)
 static int close_registry(struct resource *resource)
 {
     struct registry *registry = container_of(resource, struct registry, resource);
+    int awaited = turns_await_replays(registry);
     int rc = plans_close(registry);
 
     watchdog_stop(&registry->watchdog);
@@ -47,6 +48,7 @@ static int close_registry(struct resource *resource)
     pthread_mutex_lock(&registry->mutex);
     registry->closed = true;
     registry_unlock_or_free(registry);
+    rc = rc ? rc : awaited;
     return released ? released : rc;
 }
 

@@ -56,6 +56,22 @@ void turn_end(struct turn *turn)
     turn->callers--;
 }
 
+int turns_await_replays(struct registry *registry)
+{
+    struct anvil_context *context = registry->context;
+    const struct turn *turn;
+
+    SLIST_FOREACH(turn, &registry->turns, link) {
+        int rc = turn->captured ? runtime_await_idle(turn->device, context->drain_ns) : 0;
+
+        if (rc) {
+            context_cut_drain(context);
+            return fail(-rc, "closed while graphs may still be queued: %s", anvil_last_error());
+        }
+    }
+    return 0;
+}
+
 static int destroy_event(void *event)
 {
     return event ? hipEventDestroy(event) : hipSuccess;

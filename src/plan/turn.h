@@ -19,10 +19,15 @@ struct turn {
     pthread_mutex_t mutex;
     hipEvent_t acquire;        /* recording it makes a stream drop what it has cached */
     hipFunction_t wait_kernel; /* NULL until a launch is late */
+    bool captured;             /* so its device may have replays queued */
 };
 
 int turn_take(struct registry *registry, int device, const void *stream, struct turn **taken);
 void turn_end(struct turn *turn);
+
+/* For anvil_close. A replay is unknown to us until its stream reaches it, so wait for the streams.
+ */
+int turns_await_replays(struct registry *registry);
 
 int turns_release(struct registry *registry);
 

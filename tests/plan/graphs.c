@@ -1,6 +1,8 @@
 /* Work captured in graphs. */
 #include "fixture.h"
 
+#include <unistd.h>
+
 #define BYTES (64 * KiB)
 
 TestSuite(graph, .fini = close_streams, .timeout = 120);
@@ -151,4 +153,27 @@ Test(graph, an_update_runs_while_its_graph_lives_and_is_an_error_after)
         assert_hip(hipGraphDestroy(other));
     }
     assert_bytes(b, 0, BYTES);
+}
+
+static void dawdle(void *unused)
+{
+    (void)unused;
+    usleep(5 * A_WHILE / 1000);
+}
+
+Test(graph, close_lets_a_replay_that_is_queued_land)
+{
+    open_node(NULL);
+    unsigned char *src = new_buffer(0, BYTES), *dst = new_buffer(0, BYTES);
+    struct anvil_plan *plan = new_copy_plan(open_channel(0, 0, NULL), dst, src, BYTES);
+    hipStream_t stream = new_stream(0);
+    hipGraphExec_t graph = capture_plan(plan, stream);
+
+    set_bytes(src, 1, BYTES);
+    set_bytes(dst, 0, BYTES);
+    assert_hip(hipLaunchHostFunc(stream, dawdle, NULL));
+    assert_hip(hipGraphLaunch(graph, stream));
+    assert_ok(anvil_close(context));
+    context = NULL;
+    assert_bytes(dst, 1, BYTES);
 }
