@@ -57,7 +57,7 @@ int main(void)
 {
     struct anvil_context *anvil;
     int rank, ranks, devices;
-    char *shard, *gathered, *seen;
+    char *shard, *gathered, *kept, *seen;
     hipStream_t stream;
     anvil_gpu_t gpu;
 
@@ -69,19 +69,21 @@ int main(void)
     CHECK_HIP(hipStreamCreate(&stream));
     CHECK_HIP(hipMalloc((void **)&shard, SHARD_BYTES));
     CHECK_HIP(hipMalloc((void **)&gathered, bytes));
+    CHECK_HIP(hipMalloc((void **)&kept, STEPS * bytes));
     CHECK_HIP(hipHostMalloc((void **)&seen, STEPS * bytes, 0));
 
     CHECK(anvil_open(NULL, &anvil));
     CHECK(anvil_gpu_from_hip(anvil, rank % devices, &gpu));
     struct anvil_plan *plan = plan_allgather(anvil, gpu, rank, ranks, gathered, shard);
 
-    /* The hosts neither wait nor talk between steps. */
+    /* The hosts neither wait nor talk between steps. Two of HIP's kernels produce and consume. */
     for (int step = 0; step < STEPS; step++) {
         CHECK_HIP(hipMemsetAsync(shard, shard_value(rank, step), SHARD_BYTES, stream));
         CHECK(anvil_stream_launch(plan, stream));
-        CHECK_HIP(hipMemcpyAsync(seen + step * bytes, gathered, bytes, hipMemcpyDefault, stream));
+        CHECK_HIP(hipMemcpyAsync(kept + step * bytes, gathered, bytes, hipMemcpyDefault, stream));
     }
     CHECK(anvil_stream_synchronize(anvil, stream));
+    CHECK_HIP(hipMemcpy(seen, kept, STEPS * bytes, hipMemcpyDefault));
 
     for (size_t i = 0; i < STEPS * bytes; i++)
         if (seen[i] != shard_value((int)(i % bytes / SHARD_BYTES), (int)(i / bytes)))
@@ -91,6 +93,7 @@ int main(void)
     ranks_finish();
     CHECK(anvil_close(anvil));
     CHECK_HIP(hipHostFree(seen));
+    CHECK_HIP(hipFree(kept));
     CHECK_HIP(hipFree(gathered));
     CHECK_HIP(hipFree(shard));
     CHECK_HIP(hipStreamDestroy(stream));
