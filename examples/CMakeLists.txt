@@ -1,3 +1,5 @@
+include(AnvilKernels)
+
 # Each example checks its own result, and so is a test too.
 function(anvil_add_example name)
   add_executable(example-${name} ${ARGN})
@@ -20,10 +22,19 @@ foreach(name allgather alltoall)
     target_link_libraries(example-${name}-mpi PRIVATE MPI::MPI_C)
     anvil_add_command_test(example-${name}-mpi SLOW COMMAND
                            env OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+                           OMPI_MCA_rmaps_base_oversubscribe=1
+                           PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
                            ${MPIEXEC_EXECUTABLE}
-                           ${MPIEXEC_NUMPROC_FLAG} 2 $<TARGET_FILE:example-${name}-mpi>)
+                           ${MPIEXEC_NUMPROC_FLAG} 8 $<TARGET_FILE:example-${name}-mpi>)
+  else()
+    anvil_add_skipped_test(example-${name}-mpi "MPI")
   endif()
 endforeach()
+if(ANVIL_BUILD_SIM)
+  anvil_add_command_test(example-allgather-blocking-waits NO_GPU SLOW COMMAND
+                         $<TARGET_FILE:anvil-sim> --set "gpus 3; waits_block_engine yes" --
+                         $<TARGET_FILE:example-allgather>)
+endif()
 
 # The same program across nodes: two simulated ones of four GPUs, or those that mpirun gives it.
 if(ANVIL_BUILD_NET)
@@ -43,7 +54,6 @@ if(ANVIL_BUILD_NET)
   endif()
 endif()
 
-include(AnvilKernels)
 foreach(name kernel_allgather kernel_dispatch)
   if(ANVIL_BUILDS_KERNELS)
     anvil_add_example(${name} ${name}.c)
