@@ -40,7 +40,7 @@ static void unlock_channels(const struct anvil_plan *plan, size_t count)
 /* For the common case. False, with nothing done, if channel_lock must take a look. */
 static bool lock_directly(const struct lane *lane)
 {
-    if (!channel_try_lock(lane->channel))
+    if (!tally_read(&lane->channel->fast_limit) || !channel_try_lock(lane->channel))
         return false;
     if (channel_is_ready_for(lane->channel, &lane->script))
         return true;
