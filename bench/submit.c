@@ -5,6 +5,8 @@
 #include "workload/bare_ring.h"
 #include "workload/flow.h"
 
+#include <anvil/hip.h>
+
 enum {
     MAX_CALLS = 512,        /* in a round: enough to hide the cache misses with which it starts */
     ROUND_BYTES = 64 << 20, /* unless one copy is more */
@@ -28,19 +30,37 @@ static void copy_without_ticket(void *state)
     must(anvil_copy(copier->channels[0], range->dst, range->src, range->bytes, NULL));
 }
 
+static void copy_on_stream(void *state)
+{
+    struct copier *copier = state;
+    const struct anvil_range *range = &copier->ranges[copier->started++];
+
+    must(anvil_stream_copy(copier->channels[0], range->dst, range->src, range->bytes,
+                           copier->stream));
+}
+
+static void await_stream(void *state)
+{
+    struct copier *copier = state;
+
+    must_hip(hipStreamSynchronize(copier->stream));
+    copier_drain(copier); /* which fails if the stream went on without its data */
+}
+
 /* Each replaces parts of the copier's own job. The first is what the others are compared with. */
 static const struct way {
     const char *name;
     enum library library;
     void (*submit)(void *copier);
     void (*finish)(void *copier);
-    bool single_producer, bare;
+    bool single_producer, bare, on_stream;
 } ways[] = {
     {"anvil_copy", .submit = copy_with_ticket},
     {"anvil_copy, single producer", .submit = copy_with_ticket, .single_producer = true},
     {"anvil_copy, no ticket", .submit = copy_without_ticket, .finish = copier_drain},
     {"bare ring", .bare = true},
     {"hsa_amd_memory_async_copy", .library = LIBRARY_ROCR},
+    {"anvil_stream_copy", .submit = copy_on_stream, .finish = await_stream, .on_stream = true},
     {"hipMemcpyPeerAsync", .library = LIBRARY_HIP},
 };
 
@@ -86,7 +106,15 @@ static struct host_cost measure_way(const struct way *way, struct copier *copier
         job.submit = way->submit;
     if (way->finish)
         job.finish = way->finish;
-    return measure_host_cost(&job, rounds);
+    if (way->on_stream) {
+        must_hip(hipSetDevice(copier->options.from.device));
+        must_hip(hipStreamCreateWithFlags(&copier->stream, hipStreamNonBlocking));
+    }
+
+    struct host_cost cost = measure_host_cost(&job, rounds);
+    if (way->on_stream)
+        must_hip(hipStreamDestroy(copier->stream));
+    return cost;
 }
 
 int submit_main(int argc, char **argv)

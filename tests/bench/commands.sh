@@ -117,7 +117,7 @@ test_costs() {
 test_counts() {
     two_gpus
     run 0 submit --samples 1 --json
-    all_verified 6
+    all_verified 7
     holds '(.simulated | not) or (.results[0] | .call == "anvil_copy" and .packets == 2
            and .doorbells == 1 and .system_calls == 0 and .allocations == 0)'
     run 0 list --shape adjacent,spaced --library anvil,rocr --samples 1 --json
