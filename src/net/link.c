@@ -173,10 +173,11 @@ static void start_dial(struct link_end *link, struct lane *lane)
                   .patience_ticks = worker->net->peer_ticks - PING_TICKS},
     };
 
-    /* A peer that is starting up may be slow. A dead rail needs fresh attempts, as TCP backs off.
-     */
-    const uint64_t ticks = lane->has_been_up ? RAIL_TIMEOUTS_PER_REDIAL * worker->net->rail_ticks
-                                             : worker->net->peer_ticks - PING_TICKS;
+    /* A dead rail needs fresh attempts, as TCP backs off, and a slow peer needs long ones. */
+    const uint64_t ticks = lane->has_been_up
+                               ? (uint64_t)RAIL_TIMEOUTS_PER_REDIAL * worker->net->rail_ticks
+                                     << lane->failed_dials % 3
+                               : worker->net->peer_ticks - PING_TICKS;
 
     if (dial_start(worker, &worker->domains[lane->pair.rail],
                    &link->peer.rails[lane->pair.peer_rail].listener, &hello, ticks * TICK_NS,

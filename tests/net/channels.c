@@ -153,7 +153,7 @@ Test(channel, a_withdrawn_export_takes_no_more_writes)
 
 Test(channel, an_export_of_another_process_is_refused)
 {
-    struct peer *first = fork_peer(), *second = fork_peer();
+    struct peer *first = spawn_peer(), *second = spawn_peer();
 
     join(first, &(struct setup){0}, &(struct setup){0});
     join(second, NULL, &(struct setup){0});

@@ -3,6 +3,7 @@
 #include <hip/hip_runtime_api.h>
 
 #include <signal.h>
+#include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -14,10 +15,13 @@
 enum {
     MAX_PEERS = 3,
     MAX_PATTERNS = 4,
+    WINDOW_FD = 200,
+    SOCKET_FD,
 };
 
 struct call {
     int (*function)(void *argument);
+    uintptr_t peers_address; /* in the caller */
     int result;
     char error[512];
     union {
@@ -36,6 +40,13 @@ static anvil_gpu_t own_gpu;
 
 /* In a peer. */
 static struct peer *self;
+static uintptr_t load_offset;
+
+/* Where the peer has a constant that the test names. */
+static const void *in_peer(const void *constant)
+{
+    return constant ? (const void *)((uintptr_t)constant + load_offset) : NULL;
+}
 
 static int open_end(const struct setup *setup)
 {
@@ -65,8 +76,13 @@ static int open_end(const struct setup *setup)
 
 static int open_peer(void *argument)
 {
-    const struct setup setup = *(struct setup *)argument;
+    struct setup setup = *(struct setup *)argument;
     struct card *card = &self->card;
+
+    setup.rails = in_peer(setup.rails);
+    setup.provider = in_peer(setup.provider);
+    setup.platform = in_peer(setup.platform);
+
     int rc = open_end(&setup);
 
     if (rc)
@@ -108,34 +124,51 @@ static int store_window(void *unused)
     return 0;
 }
 
-static _Noreturn void serve(int socket)
+static struct window *map_window(int fd)
+{
+    return mmap(NULL, sizeof(struct window), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+}
+
+/* A peer is this program run again, and never gets as far as main. */
+__attribute__((constructor)) static void serve_if_peer(void)
 {
     struct call call;
 
-    while (recv(socket, &call, sizeof call, MSG_WAITALL) == sizeof call) {
-        call.result = call.function(&call.argument);
+    if (!getenv("TEST_IS_PEER"))
+        return;
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    self = peers;
+    self->window = map_window(WINDOW_FD);
+    while (recv(SOCKET_FD, &call, sizeof call, MSG_WAITALL) == sizeof call) {
+        load_offset = (uintptr_t)peers - call.peers_address;
+        call.result =
+            ((__typeof__(call.function))((uintptr_t)call.function + load_offset))(&call.argument);
         snprintf(call.error, sizeof call.error, "%s", anvil_last_error());
-        send(socket, &call, sizeof call, MSG_NOSIGNAL);
+        send(SOCKET_FD, &call, sizeof call, MSG_NOSIGNAL);
     }
-    _exit(context && anvil_close(context));
+    close_node();
+    exit(EXIT_SUCCESS);
 }
 
-struct peer *fork_peer(void)
+struct peer *spawn_peer(void)
 {
     struct peer *peer = &peers[peer_count++];
+    const int window = memfd_create("window", MFD_CLOEXEC);
+    char *arguments[] = {(char *)"peer", NULL};
+    posix_spawn_file_actions_t actions;
     int sockets[2];
 
-    peer->window =
-        mmap(NULL, sizeof *peer->window, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    cr_assert_neq(peer->window, MAP_FAILED);
+    cr_assert_eq(ftruncate(window, sizeof *peer->window), 0);
+    cr_assert_neq(peer->window = map_window(window), MAP_FAILED);
     cr_assert_eq(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, sockets), 0);
-    cr_assert_geq(peer->pid = fork(), 0);
-    close(sockets[peer->pid != 0]);
-    if (!peer->pid) {
-        prctl(PR_SET_PDEATHSIG, SIGKILL);
-        self = peer;
-        serve(sockets[1]);
-    }
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_adddup2(&actions, window, WINDOW_FD);
+    posix_spawn_file_actions_adddup2(&actions, sockets[1], SOCKET_FD);
+    setenv("TEST_IS_PEER", "yes", 1);
+    cr_assert_eq(posix_spawn(&peer->pid, "/proc/self/exe", &actions, NULL, arguments, environ), 0);
+    posix_spawn_file_actions_destroy(&actions);
+    close(window);
+    close(sockets[1]);
     peer->socket = sockets[0];
     return peer;
 }
@@ -143,7 +176,7 @@ struct peer *fork_peer(void)
 static void begin_call(struct peer *peer, int (*function)(void *), const void *argument,
                        size_t bytes)
 {
-    struct call call = {.function = function};
+    struct call call = {.function = function, .peers_address = (uintptr_t)peers};
 
     if (bytes)
         memcpy(&call.argument, argument, bytes);
@@ -181,7 +214,7 @@ void join(struct peer *peer, const struct setup *ours, const struct setup *their
 
 struct peer *join_new_peer(struct setup setup)
 {
-    struct peer *peer = fork_peer();
+    struct peer *peer = spawn_peer();
 
     join(peer, &setup, &setup);
     return peer;
@@ -216,8 +249,10 @@ void part(void)
         shutdown(peer->socket, SHUT_WR);
         if (peer->pid)
             waitpid(peer->pid, &status, 0);
-        if (status)
+        if (status) {
+            fprintf(stderr, "the peer ended with status %#x\n", status);
             abort(); /* Criterion takes no notice of an assertion here */
+        }
     }
     while (pattern_count)
         free(patterns[--pattern_count]);

@@ -11,7 +11,8 @@
 #define PEER_BYTES    (4 * MiB)
 #define PEER_COUNTERS 8
 
-/* How one end is set up. Unless it says otherwise, it uses the rails of ./in-guest, or loopback. */
+/* How one end is set up, with constants only. Unless it says otherwise, it uses the rails of
+ * ./in-guest, or loopback. */
 struct setup {
     const char *rails, *provider;
     const struct anvil_net_platform *platform;
@@ -45,13 +46,12 @@ struct peer {
 /* This process's, beside `context`. */
 extern struct anvil_net *net;
 
-/* Fork all peers before this process opens anything. */
-struct peer *fork_peer(void);
+struct peer *spawn_peer(void);
 
 /* Opens both nets side by side, and connects. With `ours` NULL, this process is open already. */
 void join(struct peer *peer, const struct setup *ours, const struct setup *theirs);
 
-/* fork_peer and join, with one setup for both. */
+/* spawn_peer and join, with one setup for both. */
 struct peer *join_new_peer(struct setup setup);
 
 /* Runs `function` in the peer, on a copy of the argument, which comes back. It must return 0. */

@@ -48,12 +48,12 @@ static int isolate(void *unused)
     return unshare(CLONE_NEWNET) || run_shell((char *)"ip link set lo up");
 }
 
-static struct peer *fork_node(void)
+static struct peer *spawn_node(void)
 {
     if (isolate(NULL) || run_shell((char *)"ip link add type veth; ip link del veth0"))
         cr_skip_test("needs iproute2, and the right to make network namespaces with veth");
 
-    struct peer *peer = fork_peer();
+    struct peer *peer = spawn_peer();
     peer_call(peer, isolate, NULL, 0);
     return peer;
 }
@@ -95,7 +95,7 @@ static struct peer *join_by_two_rails(void)
         return peer;
     }
 
-    struct peer *peer = fork_node();
+    struct peer *peer = spawn_node();
     for (int i = 0; i < 2; i++) {
         add_rail(peer, i, i, false);
         /* Both are then needed, and a copy lasts long enough to be interrupted. */
@@ -127,7 +127,7 @@ static void assert_all_lanes_carry_both_ways(struct peer *peer, unsigned lanes)
 /* No two rails share a subnet, and a router (here, one more veth) joins them all. */
 static struct peer *join_routed(int ours, int theirs, const struct anvil_net_platform *platform)
 {
-    struct peer *peer = fork_node();
+    struct peer *peer = spawn_node();
 
     add_rail(peer, 9, 9, false);
     for (int host = 1; host <= 2; host++)
@@ -169,7 +169,7 @@ Test(rail, three_rails_reach_two_in_the_order_that_the_platform_sets)
 
 Test(rail, ipv6_rails_get_the_same_numbers_however_the_nodes_name_them)
 {
-    struct peer *peer = fork_node();
+    struct peer *peer = spawn_node();
 
     if (access("/proc/sys/net/ipv6", F_OK) != 0)
         cr_skip_test("needs a kernel with IPv6");
@@ -253,7 +253,7 @@ Test(rail, an_export_is_taken_from_a_peer_that_cannot_answer)
 Test(rail, a_dead_or_stopped_peer_fails_its_channel_and_harms_no_other)
 {
     const struct setup setup = {.timeout_ns = 2000 * MILLISECOND, .rail_timeout_ns = QUICK};
-    struct peer *killed = fork_peer(), *stopped = fork_peer(), *third = fork_peer();
+    struct peer *killed = spawn_peer(), *stopped = spawn_peer(), *third = spawn_peer();
     unsigned char *source = new_pattern(1);
 
     join(killed, &setup, &setup);
