@@ -4,7 +4,8 @@
  * No compute unit moves data, though one wavefront waits for the engines.
  *
  * Graphs. Every call but anvil_stream_synchronize can be captured. Capture moves nothing, and the
- * graph replays any number of times. Replay no graph after anvil_close.
+ * graph replays any number of times. Replay no graph after anvil_close. A graph that is given to
+ * hipGraphExecUpdate must outlive the replays that follow.
  *
  * Channels. A stream owns a channel while it has work parked there, and others get -EBUSY. Give
  * streams that run side by side channels of their own. -E2BIG: more than half a ring of packets.
