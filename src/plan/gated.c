@@ -37,6 +37,11 @@ static bool has_late_channel(const struct anvil_plan *plan)
     return false;
 }
 
+static int fence(const struct order *order)
+{
+    return hip_failed(hipEventRecord(order->turn->fence, order->stream), "record an event");
+}
+
 int start_gated(struct order *order)
 {
     struct anvil_plan *plan = order->plan;
@@ -55,8 +60,9 @@ int start_gated(struct order *order)
         cell_return(plan->registry, gate);
         return rc;
     }
-    /* HIP puts a system-scope release ahead of the write. */
-    rc = hip_failed(hipStreamWriteValue64(order->stream, word, open_value, 0), "write to a gate");
+    /* What the stream's kernels wrote must be in memory before the gate opens. */
+    if (order->turn->write_releases || !(rc = fence(order)))
+        rc = hip_failed(hipStreamWriteValue64(order->stream, word, open_value, 0), "open a gate");
     return rc ? plan_abandon(plan, rc) : 0;
 }
 
@@ -71,5 +77,5 @@ int join_gated(const struct order *order)
     if (error)
         return runtime_fail(error, "make the stream wait (GPU_STREAMOPS_CP_WAIT must not be set)");
     /* Neither that wait nor the next kernel has a system-scope acquire, but an event has. */
-    return hip_failed(hipEventRecord(order->turn->acquire, order->stream), "record an event");
+    return fence(order);
 }

@@ -4,9 +4,16 @@
 
 #include <stdlib.h>
 
-static int create_event(void *event)
+/* HIP 6.3 releases before it writes a value. Later sources release only afterwards. */
+#define HIP_6_4 60400000
+
+static int prepare(void *argument)
 {
-    return hipEventCreateWithFlags(event, hipEventDisableTiming | hipEventReleaseToSystem);
+    struct turn *turn = argument;
+    int version;
+
+    turn->write_releases = hipRuntimeGetVersion(&version) == hipSuccess && version < HIP_6_4;
+    return hipEventCreateWithFlags(&turn->fence, hipEventDisableTiming | hipEventReleaseToSystem);
 }
 
 /* With the registry locked. The stream's own, or else one that is free, or else a new one. */
@@ -42,10 +49,10 @@ int turn_take(struct registry *registry, int device, const void *stream, struct 
         return fail_no_memory("streams");
 
     pthread_mutex_lock(&turn->mutex);
-    if (turn->acquire)
+    if (turn->fence)
         return 0;
     if ((rc = watchdog_start(&registry->watchdog)) ||
-        (rc = runtime_aside(device, create_event, &turn->acquire, "create an event")))
+        (rc = runtime_aside(device, prepare, turn, "create an event")))
         turn_end(turn);
     return rc;
 }
@@ -83,8 +90,7 @@ int turns_release(struct registry *registry)
     int rc = 0;
 
     while ((turn = SLIST_FIRST(&registry->turns))) {
-        int released =
-            runtime_aside(turn->device, destroy_event, turn->acquire, "destroy an event");
+        int released = runtime_aside(turn->device, destroy_event, turn->fence, "destroy an event");
 
         rc = released ? released : rc;
         SLIST_REMOVE_HEAD(&registry->turns, link);

@@ -17,7 +17,8 @@ struct turn {
     atomic_uint callers;
 
     pthread_mutex_t mutex;
-    hipEvent_t acquire;        /* recording it makes a stream drop what it has cached */
+    hipEvent_t fence;          /* recording it is a system-scope release and acquire */
+    bool write_releases;       /* hipStreamWriteValue64 has such a release ahead of it */
     hipFunction_t wait_kernel; /* NULL until a launch is late */
     bool captured;             /* so its device may have replays queued */
 };
