@@ -6,10 +6,12 @@
 #include <anvil/detail/tiling.h>
 
 #include <stdlib.h>
+#include <sys/mman.h>
 
 enum {
     MAX_RANGES = 1 << 26,
     MOST_ON_STACK = 32,
+    HUGE_PAGE_BYTES = 2 << 20,
     FEWEST_ROWS = 3, /* any two ranges of one size are evenly spaced; finding more is no accident */
     FEWEST_BRAIDED = 2 * FEWEST_ROWS,
     MOST_STRANDS = 8,
@@ -156,8 +158,18 @@ struct workspace {
 
 static int workspace_init(struct workspace *work, size_t count)
 {
-    work->ranges =
-        count <= MOST_ON_STACK ? work->on_stack : malloc(2 * count * sizeof *work->ranges);
+    size_t bytes = 2 * count * sizeof *work->ranges;
+
+    if (count <= MOST_ON_STACK) {
+        work->ranges = work->on_stack;
+    } else if (bytes < 4 * HUGE_PAGE_BYTES) {
+        work->ranges = malloc(bytes);
+    } else {
+        /* Faulting this in by small pages would take longer than the sort. */
+        bytes = anvil_pieces(bytes, HUGE_PAGE_BYTES) * HUGE_PAGE_BYTES;
+        if ((work->ranges = aligned_alloc(HUGE_PAGE_BYTES, bytes)))
+            madvise(work->ranges, bytes, MADV_HUGEPAGE);
+    }
     return work->ranges ? 0 : fail_no_memory("sorting a list");
 }
 

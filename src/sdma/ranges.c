@@ -1,9 +1,12 @@
 #include "sdma/ranges.h"
 
+#include <string.h>
+
 enum {
     DIGIT_BITS = 8,
     DIGIT_VALUES = 1 << DIGIT_BITS,
     MOST_TO_INSERT = 24, /* up to here, a radix pass costs more than sorting by insertion */
+    MOST_IN_CACHE = 16 << 10,
 };
 
 static uintptr_t key(const struct anvil_range *range)
@@ -23,24 +26,28 @@ static void sort_by_insertion(const struct anvil_range *in, size_t count, struct
     }
 }
 
+/* Leaves in `ends` where the ranges of each digit end. */
 static void sort_by_digit(const struct anvil_range *in, size_t count, unsigned shift,
-                          struct anvil_range *out)
+                          struct anvil_range *out, struct anvil_range *ends[DIGIT_VALUES])
 {
     uint32_t sizes[DIGIT_VALUES] = {0};
-    struct anvil_range *places[DIGIT_VALUES];
 
     for (size_t i = 0; i < count; i++)
         sizes[(key(&in[i]) >> shift) % DIGIT_VALUES]++;
     for (size_t digit = 0; digit < DIGIT_VALUES; out += sizes[digit++])
-        places[digit] = out;
+        ends[digit] = out;
     for (size_t i = 0; i < count; i++)
-        *places[(key(&in[i]) >> shift) % DIGIT_VALUES]++ = in[i];
+        *ends[(key(&in[i]) >> shift) % DIGIT_VALUES]++ = in[i];
 }
 
-/* A radix sort over just the bits in which the sources differ: qsort costs ten times as much. */
+/*
+ * A radix sort over just the bits in which the sources differ: qsort costs ten times as much.
+ * `in` may be `work`. The result is in `in`, `work` or `spare`.
+ */
 static const struct anvil_range *sort(const struct anvil_range *in, size_t count,
-                                      struct anvil_range *work)
+                                      struct anvil_range *work, struct anvil_range *spare)
 {
+    struct anvil_range *ends[DIGIT_VALUES];
     uintptr_t differing = 0;
     bool sorted = true;
 
@@ -54,11 +61,26 @@ static const struct anvil_range *sort(const struct anvil_range *in, size_t count
         sort_by_insertion(in, count, work);
         return work;
     }
+    if (count > MOST_IN_CACHE && differing >= DIGIT_VALUES) {
+        /* One pass by the top digit leaves parts whose own passes stay in the cache. */
+        unsigned shift = (unsigned)(64 - __builtin_clzl(differing)) - DIGIT_BITS;
+        struct anvil_range *part = spare;
+
+        sort_by_digit(in, count, shift, spare, ends);
+        for (size_t digit = 0; digit < DIGIT_VALUES; part = ends[digit++]) {
+            size_t size = (size_t)(ends[digit] - part);
+            const struct anvil_range *result = sort(part, size, part, work);
+
+            if (result != part)
+                memcpy(part, result, size * sizeof *part);
+        }
+        return spare;
+    }
     while (differing) {
         unsigned shift = (unsigned)__builtin_ctzl(differing);
-        struct anvil_range *out = in == work ? work + count : work;
+        struct anvil_range *out = in == work ? spare : work;
 
-        sort_by_digit(in, count, shift, out);
+        sort_by_digit(in, count, shift, out, ends);
         differing &= ~((uintptr_t)(DIGIT_VALUES - 1) << shift);
         in = out;
     }
@@ -68,7 +90,8 @@ static const struct anvil_range *sort(const struct anvil_range *in, size_t count
 const struct anvil_range *tidy_ranges(const struct anvil_range *ranges, size_t *count,
                                       struct anvil_range *work)
 {
-    const struct anvil_range *next = sort(ranges, *count, work), *end = next + *count;
+    const struct anvil_range *next = sort(ranges, *count, work, work + *count),
+                             *end = next + *count;
     struct anvil_range *out = work;
 
     while (next < end) {

@@ -231,7 +231,7 @@ Test(ranges, are_sorted_and_joined_in_any_order)
 {
     uint64_t seed = 5;
 
-    for (size_t runs = 1; runs < 3000; runs += 1 + runs / 2) {
+    for (size_t runs = 1; runs < 40000; runs += 1 + runs / 2) {
         struct anvil_range *whole = calloc(runs, sizeof *whole);
         struct anvil_range *parts = calloc(runs * 4, sizeof *parts);
         struct anvil_range *work = calloc(runs * 8, sizeof *work);

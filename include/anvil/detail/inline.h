@@ -24,7 +24,7 @@ ANVIL_INLINE uint64_t anvil_max(uint64_t a, uint64_t b)
 /* How many pieces of at most `piece` make up `total`. */
 ANVIL_INLINE uint64_t anvil_pieces(uint64_t total, uint64_t piece)
 {
-    return total / piece + (total % piece != 0);
+    return total <= piece ? total != 0 : (total - 1) / piece + 1; /* most need no division */
 }
 
 /* Whether two spans share a byte. Neither may be empty. */

@@ -55,6 +55,8 @@ ANVIL_INLINE uint64_t anvil_axis_packets(struct anvil_axis axis)
 {
     uint64_t group = axis.per_packet * axis.interleave;
 
+    if (axis.count <= group)
+        return anvil_min(axis.count, axis.interleave);
     return axis.count / group * axis.interleave + anvil_min(axis.count % group, axis.interleave);
 }
 
@@ -132,11 +134,17 @@ ANVIL_INLINE struct anvil_tiling anvil_tiling_of(struct anvil_box box)
 ANVIL_INLINE uint32_t *anvil_encode_tile(uint32_t *out, struct anvil_tiling tiling, uint64_t index)
 {
     struct anvil_axis rows = tiling.rows, slices = tiling.slices;
-    uint64_t across = anvil_pieces(tiling.width, tiling.packet_width);
-    uint64_t down = anvil_axis_packets(rows);
-    uint64_t x = index % across * tiling.packet_width;
-    uint64_t y = anvil_axis_first(rows, index / across % down);
-    uint64_t z = anvil_axis_first(slices, index / across / down);
+    uint64_t x = 0, y = 0, z = 0;
+
+    if (index) {
+        uint64_t across = anvil_pieces(tiling.width, tiling.packet_width);
+        uint64_t down = anvil_axis_packets(rows);
+
+        x = index % across * tiling.packet_width;
+        y = anvil_axis_first(rows, index / across % down);
+        z = anvil_axis_first(slices, index / across / down);
+    }
+
     uint64_t dst = tiling.dst + x + y * rows.dst_stride + z * slices.dst_stride;
     uint64_t src = tiling.src + x + y * rows.src_stride + z * slices.src_stride;
     uint64_t width = anvil_min(tiling.width - x, tiling.packet_width);
@@ -167,7 +175,7 @@ ANVIL_INLINE uint64_t anvil_extent(uint64_t item, uint64_t count, uint64_t strid
         return 0;
     if (count <= 1)
         return item;
-    if (stride < item || count - 1 > ANVIL_ADDRESS_LIMIT / stride)
+    if (stride < item || ((count | stride) >> 28 && count - 1 > ANVIL_ADDRESS_LIMIT / stride))
         return 0;
     return (count - 1) * stride + item;
 }
