@@ -257,8 +257,15 @@ static int get_handle(void *argument)
 int runtime_export(int device, void *allocation, unsigned char handle[IPC_HANDLE_BYTES])
 {
     struct request request = {.memory = allocation};
-    int rc = runtime_aside(device, get_handle, &request, "export the memory");
+    int current = NO_DEVICE, error, rc = 0;
 
+    /* A thread costs fifty times this call, so do without where there is nothing to disturb. */
+    if (hipPeekAtLastError() || hipGetDevice(&current) || current != device) {
+        rc = runtime_aside(device, get_handle, &request, "export the memory");
+    } else if ((error = get_handle(&request))) {
+        (void)hipGetLastError();
+        rc = runtime_fail(error, "export the memory");
+    }
     memcpy(handle, &request.handle, IPC_HANDLE_BYTES);
     return rc;
 }
