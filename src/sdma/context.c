@@ -33,15 +33,12 @@ const char *anvil_version(void)
 
 static int open_gpus(struct anvil_context *context)
 {
-    int rc = driver_open();
+    int rc;
 
-    if (rc)
-        return rc;
     /* The driver lets a runtime start only while the process has no queue. */
-    if ((rc = topology_load_gpus(&context->topology)) || (rc = runtime_start())) {
+    if ((rc = driver_open()) || (rc = topology_load_gpus(&context->topology)) ||
+        (rc = runtime_start()))
         anvil_topology_free(context->topology);
-        driver_close();
-    }
     return rc;
 }
 
@@ -100,10 +97,7 @@ int anvil_close(struct anvil_context *context)
         }
     }
     exports_close(context);
-    if (context->topology) {
-        anvil_topology_free(context->topology);
-        driver_close();
-    }
+    anvil_topology_free(context->topology);
     pthread_mutex_destroy(&context->mutex);
     free(context);
     return rc;

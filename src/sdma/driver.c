@@ -14,8 +14,7 @@ enum {
 
 static struct {
     pthread_mutex_t mutex;
-    unsigned users;
-    bool ever_opened;
+    bool open;
     unsigned fork_generation;
     uint32_t nodes;
     HsaVersionInfo version;
@@ -58,7 +57,7 @@ static int start(void)
     }
     driver.nodes = system.NumNodes;
     driver.fork_generation = fork_generation;
-    driver.ever_opened = true;
+    driver.open = true;
     return 0;
 }
 
@@ -67,23 +66,13 @@ int driver_open(void)
     int rc = 0;
 
     pthread_mutex_lock(&driver.mutex);
-    if (driver.ever_opened && driver.fork_generation != fork_generation)
+    if (!driver.open)
+        rc = start();
+    else if (driver.fork_generation != fork_generation)
         rc = fail(ECHILD, "HIP was started before this process was forked, and cannot run in it: "
                           "fork first, or exec in the child");
-    else if (driver.users || !(rc = start()))
-        driver.users++;
     pthread_mutex_unlock(&driver.mutex);
     return rc;
-}
-
-void driver_close(void)
-{
-    pthread_mutex_lock(&driver.mutex);
-    if (--driver.users == 0) {
-        hsaKmtReleaseSystemProperties();
-        hsaKmtCloseKFD();
-    }
-    pthread_mutex_unlock(&driver.mutex);
 }
 
 bool driver_has_queues_by_engine(void)

@@ -7,9 +7,11 @@
 
 #include "topology/engines.h"
 
-/* Counted: the copy is one for the whole process. */
+/*
+ * The copy stays open until the process ends, as ROCr's does. Closing it unmaps a page twice, and
+ * the second time could hit what another thread has just mapped there.
+ */
 int driver_open(void);
-void driver_close(void);
 
 /* From KFD 1.17, whatever the kernel's version. */
 bool driver_has_queues_by_engine(void);

@@ -110,8 +110,8 @@ int queue_create(const struct gpu *gpu, int engine, size_t ring_bytes, bool kern
     if (!kernel_fed || driver_maps(gpu, queue->doorbell))
         return 0;
     rc = fail(ENOTSUP,
-              "the driver did not map the doorbells on GPU %s, so no kernel can ring one. It tries "
-              "again only once all contexts have been closed",
+              "the driver did not map the doorbells on GPU %s, so no kernel can ring one: restart "
+              "the process",
               gpu->pci);
 undo:
     queue_destroy(queue);

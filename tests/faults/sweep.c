@@ -39,10 +39,8 @@ static int connect_two(void)
 static int connect_for_kernels(void)
 {
     struct anvil_channel_options options = {sizeof options, .kernel_fed = true};
-    int rc = anvil_connect(job.context, gpus[0], gpus[1], &options, 1, &job.kernel_fed);
 
-    /* Once libhsakmt has failed to map the doorbells for the GPU, it does without until closed. */
-    return rc == -ENOTSUP && strstr(anvil_last_error(), "did not map the doorbells") ? 0 : rc;
+    return anvil_connect(job.context, gpus[0], gpus[1], &options, 1, &job.kernel_fed);
 }
 
 static int create_counter(void)
@@ -216,6 +214,39 @@ Test(faults, in_each_driver_call)
 Test(faults, in_each_allocation_and_runtime_call)
 {
     sweep(inject_failure);
+}
+
+/* The driver is opened once a process, so the sweeps above never see this. */
+Test(faults, in_the_first_open_leave_the_next_one_possible)
+{
+    unsigned failures = 0;
+
+    simulate(NULL, "gpus 2; hive_size 2");
+    for (int rc = -1; rc; failures += rc != 0) {
+        cr_assert_lt(failures, 100, "%s", anvil_last_error());
+        /* The first two open the device and ask its version, which the driver never refuses. */
+        fail_driver_call(failures + 3);
+        rc = anvil_open(NULL, &context);
+    }
+    fail_driver_call(0);
+    cr_assert_geq(failures, 3);
+    assert_ok(anvil_close(context));
+    open_node(NULL);
+    finish(open_channel(0, 1, NULL));
+}
+
+Test(faults, in_mapping_the_doorbells_refuse_kernels_but_not_the_host)
+{
+    struct anvil_channel_options options = {sizeof options, .kernel_fed = true};
+    struct anvil_channel *channel;
+
+    simulate(NULL, NULL);
+    open_node(NULL);
+    /* After the status, the ring and libhsakmt's own page. */
+    anvil_sim_fail_call(ANVIL_SIM_MAP_MEMORY, 4, ENOMEM);
+    assert_error(anvil_connect(context, gpus[0], gpus[1], &options, 1, &channel), ENOTSUP,
+                 "did not map the doorbells");
+    finish(open_channel(0, 1, NULL));
 }
 
 Test(faults, in_teardown_are_reported_and_made_good_at_close)
