@@ -139,6 +139,22 @@ Test(calls, several_calls_go_under_one_doorbell)
         assert_holds(src + MiB / 2 + row * 2048, src + row * 1024, 1024);
 }
 
+static void ring_in_the_first_lane(const void *unused)
+{
+    (void)unused;
+    statuses[THREAD] = anvil_device_copy_with(fed[0], dst + THREAD, src + THREAD, 1,
+                                              THREAD ? ANVIL_DEVICE_MORE : 0);
+}
+
+Test(calls, a_lane_that_rings_does_so_for_those_that_defer_in_the_same_call)
+{
+    prepare(1, DEFAULT_RING);
+    run(ring_in_the_first_lane, 64);
+    assert_statuses(64, 0);
+    cr_assert_eq(doorbells_rung, 1);
+    cr_assert_eq(*fed[0]->queue.write_cursor, anvil_claims_cursor(fed[0]->claims));
+}
+
 static void defer_for_ever(const void *unused)
 {
     (void)unused;

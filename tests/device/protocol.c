@@ -118,7 +118,9 @@ static void ring_early(const void *unused)
     if (lockstep_thread() % 64)
         return;
 
-    uint64_t start = anvil_claims_cursor(anvil_claim(&producer, ANVIL_UNIT_BYTES));
+    anvil_claim(&producer, ANVIL_UNIT_BYTES);
+
+    uint64_t start = anvil_claims_cursor(producer.claims);
     baseline_store_copy(&producer.queue, start, dst, src, PIECE);
     anvil_order_packets_before_write_cursor();
     anvil_ring_doorbell(&producer.queue, start + ANVIL_UNIT_BYTES);

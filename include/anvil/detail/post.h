@@ -175,6 +175,54 @@ ANVIL_DEVICE int anvil_post_spans(struct anvil_producer *producer, anvil_lanes_t
     return anvil_leaders_status(group, status);
 }
 
+/* A start is a whole number of units, which leaves its low bits for these. */
+enum {
+    ANVIL_CLAIM_FITS = 1,
+    ANVIL_CLAIM_ALONE = 2,
+    ANVIL_CLAIM_FLAGS = 3,
+};
+
+/* Returns the claim's start, with its flags, to all the lanes. */
+ANVIL_DEVICE uint64_t anvil_group_claim(struct anvil_producer *producer, anvil_lanes_t group,
+                                        uint64_t bytes)
+{
+    if (anvil_leads(group))
+        anvil_claim(producer, bytes);
+
+    uint64_t word = anvil_claims_cursor(producer->claims) |
+                    (anvil_claim_fits(producer, bytes) ? ANVIL_CLAIM_FITS : 0) |
+                    (anvil_claims_spans(producer->claims) ? 0 : ANVIL_CLAIM_ALONE);
+    return anvil_gpu_broadcast(group, word, group);
+}
+
+/* A short way for the common call, where each lane has one linear packet. */
+ANVIL_DEVICE int anvil_post_plain(struct anvil_device_channel *channel, anvil_lanes_t group,
+                                  const struct anvil_work *work)
+{
+    struct anvil_producer producer = anvil_producer_of(channel);
+    const unsigned bytes = anvil_gpu_count(group) * ANVIL_UNIT_BYTES;
+    const unsigned below = anvil_gpu_count(anvil_lanes_below(group)) * ANVIL_UNIT_BYTES;
+    const uint64_t word = anvil_group_claim(&producer, group, bytes);
+    const uint64_t start = word & ~(uint64_t)ANVIL_CLAIM_FLAGS, end = start + bytes;
+    struct anvil_share mine = {start, end, end, start + below, 0, 1};
+    uint32_t unit[ANVIL_UNIT_DWORDS] = {ANVIL_HEADER_NOP};
+    int status = 0;
+
+    if (ANVIL_RARELY(!(word & ANVIL_CLAIM_FITS)))
+        return anvil_post_spans(&producer, group, work, mine);
+    anvil_encode_copy(unit, work->dst, work->src, work->bytes);
+    anvil_store_unit(&producer.queue, mine.cursor, unit);
+    anvil_gpu_join(group);
+    if (word & ANVIL_CLAIM_ALONE) {
+        if (anvil_leads(group))
+            anvil_publish_alone(&producer, start, end, work->defer);
+        return 0;
+    }
+    if (anvil_leads(group))
+        status = anvil_hand_in(&producer, start, end, work->defer);
+    return anvil_leaders_status(group, status);
+}
+
 /*
  * One claim holds the packets of all the lanes, in the order of the lanes. Returns its end,
  * or a negative errno.
@@ -188,6 +236,7 @@ ANVIL_DEVICE int64_t anvil_post_group(struct anvil_device_channel *channel, anvi
         work.packets = anvil_comes_last(group);
     if (work.kind == ANVIL_WORK_SIGNALLED)
         anvil_merge_signals(group, &work);
+    work.defer = !anvil_gpu_ballot(group, !work.defer); /* one lane that rings does so for all */
 
     /* A spare unit aligns wide slots, and lets a call with no packets ring for deferred ones. */
     const uint64_t slot_bytes = anvil_slot_bytes(work.kind);
@@ -196,48 +245,45 @@ ANVIL_DEVICE int64_t anvil_post_group(struct anvil_device_channel *channel, anvi
     const uint64_t spare_bytes = slot_bytes > ANVIL_UNIT_BYTES || !sum.total ? ANVIL_UNIT_BYTES : 0;
     const uint64_t bytes = sum.total * slot_bytes + spare_bytes;
 
-    /* A start is a whole number of units, so the same word tells whether the span is alone. */
-    uint64_t word = 0;
-    if (anvil_leads(group)) {
-        uint64_t claims = anvil_claim(&producer, bytes);
-        word = anvil_claims_cursor(claims) | anvil_is_alone(&producer, claims, bytes);
-    }
-    word = anvil_gpu_broadcast(group, word, group);
-
-    const uint64_t start = word & ~UINT64_C(1), end = start + bytes;
+    const uint64_t word = anvil_group_claim(&producer, group, bytes);
+    const uint64_t start = word & ~(uint64_t)ANVIL_CLAIM_FLAGS, end = start + bytes;
     const uint64_t skew = start & (slot_bytes - ANVIL_UNIT_BYTES);
     const uint64_t spare = skew ? start : end - spare_bytes;
     struct anvil_share mine = {start, end, spare, start + skew + sum.below * slot_bytes, 0, slots};
 
-    if (ANVIL_RARELY(!(word & 1))) {
+    if (ANVIL_RARELY(~word & (ANVIL_CLAIM_FITS | ANVIL_CLAIM_ALONE))) {
         int status = anvil_post_spans(&producer, group, &work, mine);
         return status ? status : (int64_t)end;
     }
-    if (ANVIL_RARELY(slots != 1 || spare_bytes))
-        anvil_fill(&producer.queue, group, &work, &mine, start, end);
-    else
-        anvil_store_packet(&producer.queue, mine.cursor, &work, 0);
+    anvil_fill(&producer.queue, group, &work, &mine, start, end);
     anvil_gpu_join(group);
     if (anvil_leads(group))
         anvil_publish_alone(&producer, start, end, work.defer);
     return (int64_t)end;
 }
 
-/* Posts for any set of lanes, one group after another. Lanes that defer form their own group. */
+/* Posts for any set of lanes, one group after another. Returns an errno, or the end of a fence. */
 ANVIL_DEVICE int64_t anvil_post(struct anvil_device_channel *channel, struct anvil_work work)
 {
     const anvil_lanes_t callers = anvil_gpu_active_lanes();
-    const uintptr_t key = (uintptr_t)channel | work.defer;
     int64_t result = -EINVAL;
 
-    for (anvil_lanes_t left = callers; left;) {
-        uintptr_t chosen = anvil_gpu_broadcast(callers, key, left);
-        anvil_lanes_t group = anvil_gpu_ballot(callers, key == chosen);
+    if (work.kind == ANVIL_WORK_LINEAR) {
+        const uintptr_t key = (uintptr_t)channel | work.defer;
+        const uintptr_t first = anvil_gpu_broadcast(callers, key, callers);
+        const bool unusual = (key != first) | !channel | (work.packets != 1);
 
-        /* `chosen` lies in scalar registers. After `key == chosen` the compiler would use `key`. */
+        if (!ANVIL_RARELY(anvil_gpu_ballot(callers, unusual)))
+            return anvil_post_plain((struct anvil_device_channel *)(first & ~(uintptr_t)1), callers,
+                                    &work);
+    }
+    for (anvil_lanes_t left = callers; left;) {
+        uintptr_t chosen = anvil_gpu_broadcast(callers, (uintptr_t)channel, left);
+        anvil_lanes_t group = anvil_gpu_ballot(callers, (uintptr_t)channel == chosen);
+
+        /* `chosen` lies in scalar registers. Past the comparison, clang would use `channel`. */
         if (group >> anvil_gpu_lane() & 1 && channel)
-            result = anvil_post_group((struct anvil_device_channel *)(chosen & ~(uintptr_t)1),
-                                      group, work);
+            result = anvil_post_group((struct anvil_device_channel *)chosen, group, work);
         left &= ~group;
     }
     return result;

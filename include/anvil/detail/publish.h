@@ -33,16 +33,15 @@
 struct anvil_producer {
     struct anvil_device_channel *channel;
     struct anvil_device_queue queue;
-    uint64_t limit; /* may be stale, which only costs time */
-    bool failed;
-    bool may_leave_note;
+    uint64_t limit;   /* may be stale, which only costs time */
+    uint64_t failure; /* as it was at the claim */
+    uint64_t claims;  /* before the group's own */
 };
 
 ANVIL_DEVICE struct anvil_producer anvil_producer_of(struct anvil_device_channel *channel)
 {
     const void *queue = anvil_gpu_constant(&channel->queue);
-    struct anvil_producer producer = {channel, *(const struct anvil_device_queue *)queue, 0, false,
-                                      false};
+    struct anvil_producer producer = {channel, *(const struct anvil_device_queue *)queue, 0, 0, 0};
 
     return producer;
 }
@@ -84,25 +83,18 @@ ANVIL_DEVICE void anvil_back_off(uint64_t waited_ns)
     anvil_gpu_pause((unsigned)anvil_min(waited_ns / 16, ANVIL_MAX_PAUSE_NS));
 }
 
-/* Returns the claims before this one. The loads and the add are independent, so they overlap. */
-ANVIL_DEVICE uint64_t anvil_claim(struct anvil_producer *producer, uint64_t bytes)
+/* The loads and the add are independent, so they overlap. */
+ANVIL_DEVICE void anvil_claim(struct anvil_producer *producer, uint64_t bytes)
 {
-    uint64_t failure = anvil_gpu_load(&producer->channel->failure);
-    uint64_t limit = anvil_gpu_load(&producer->channel->limit);
-    uint64_t claims = anvil_gpu_fetch_add(&producer->channel->claims, anvil_claims_of(bytes, 1));
-
-    producer->limit = limit;
-    producer->failed = failure;
-    producer->may_leave_note = anvil_claims_spans(claims) > 1;
-    return claims;
+    producer->failure = anvil_gpu_load(&producer->channel->failure);
+    producer->limit = anvil_gpu_load(&producer->channel->limit);
+    producer->claims = anvil_gpu_fetch_add(&producer->channel->claims, anvil_claims_of(bytes, 1));
 }
 
-/* Whether a new span has room and none ahead, so that its turn has come. */
-ANVIL_DEVICE bool anvil_is_alone(const struct anvil_producer *producer, uint64_t claims,
-                                 uint64_t bytes)
+/* Whether all of the claim can be written at once. */
+ANVIL_DEVICE bool anvil_claim_fits(const struct anvil_producer *producer, uint64_t bytes)
 {
-    return !(producer->failed | anvil_claims_spans(claims) |
-             (anvil_claims_cursor(claims) + bytes > producer->limit));
+    return !producer->failure & (anvil_claims_cursor(producer->claims) + bytes <= producer->limit);
 }
 
 /* Counts one more span in the caller's claim. It must do so before it hands in the one before. */
@@ -135,7 +127,7 @@ ANVIL_DEVICE uint64_t anvil_refresh_limit(const struct anvil_producer *producer,
  */
 ANVIL_DEVICE int anvil_await_room(struct anvil_producer *producer, uint64_t start, uint64_t end)
 {
-    if (producer->failed)
+    if (producer->failure)
         return -EIO;
     if (end <= producer->limit)
         return 0;
@@ -232,13 +224,14 @@ ANVIL_DEVICE void anvil_publish_notes(const struct anvil_producer *producer, uin
  * Sees to it that the engine hears of a written span that is not alone. A publisher that was handed
  * its role passes it on only in its turn, or all waves would queue up as publishers.
  */
-ANVIL_DEVICE int anvil_hand_in(struct anvil_producer *producer, uint64_t start, uint64_t end,
+ANVIL_DEVICE int anvil_hand_in(const struct anvil_producer *producer, uint64_t start, uint64_t end,
                                bool defer)
 {
-    const bool meets_publisher = producer->may_leave_note;
+    const unsigned ahead = anvil_claims_spans(producer->claims);
+    /* The later spans of a claim are behind a publisher: that of its first. */
+    const bool meets_publisher = ahead > 1 || start != anvil_claims_cursor(producer->claims);
     uint64_t next = 0;
 
-    producer->may_leave_note = true; /* the rest of the claim is behind a publisher: this one */
     if (meets_publisher) {
         anvil_order_packets_before_note();
         if (anvil_swap_note(producer, start, end) != start)

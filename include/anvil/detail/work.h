@@ -64,7 +64,6 @@ ANVIL_DEVICE struct anvil_work anvil_signalled(struct anvil_work work, uint64_t 
 ANVIL_DEVICE int anvil_submit(struct anvil_device_channel *channel, struct anvil_work work,
                               unsigned flags)
 {
-
     if (!(flags & ANVIL_DEVICE_RELEASED))
         anvil_system_write_back();
     if (!work.valid)

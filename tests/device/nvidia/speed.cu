@@ -105,7 +105,8 @@ static void measure(struct shape shape)
 
 int main(void)
 {
-    const struct shape shapes[] = {{1, 1}, {64, 1}, {1, 32}, {8, 32}, {64, 32}, {256, 32}};
+    const struct shape shapes[] = {{1, 1},  {64, 1}, {1, 32},  {2, 32},
+                                   {3, 32}, {8, 32}, {64, 32}, {256, 32}};
 
     require_gpu();
     printf("ns a packet, median of %d launches\n"
