@@ -95,6 +95,53 @@ Test(protocol, no_wave_rings_over_a_packet_that_another_has_half_written)
             assert_holds(dst + piece * PIECE, src + piece * PIECE, PIECE);
 }
 
+/* Holds the first span for as long as others keep claiming. */
+static void hold_up_the_ring(void)
+{
+    struct anvil_producer producer = anvil_producer_of(fed[0]);
+    uint64_t last = 0;
+
+    anvil_claim(&producer, ANVIL_UNIT_BYTES);
+    for (unsigned still = 0; still < 300; anvil_gpu_pause(0)) {
+        uint64_t claims = anvil_gpu_load(&fed[0]->claims);
+
+        still = claims == last ? still + 1 : 0;
+        last = claims;
+    }
+
+    uint64_t start = anvil_claims_cursor(producer.claims);
+    baseline_store_copy(&producer.queue, start, dst, src, PIECE);
+    anvil_publish_alone(&producer, start, start + ANVIL_UNIT_BYTES, false);
+}
+
+/* Two waves wait to publish after the first, and the last keeps leaving notes behind them. */
+static void post_more_than_can_be_counted(const void *unused)
+{
+    const unsigned wave = lockstep_thread() / 64;
+    const unsigned calls[] = {0, 1, 1, 1 << ANVIL_SPAN_COUNT_BITS};
+    int status = 0;
+
+    (void)unused;
+    if (lockstep_thread() % 64)
+        return;
+    if (!wave)
+        hold_up_the_ring();
+    while (wave && anvil_claims_spans(anvil_gpu_load(&fed[0]->claims)) < wave)
+        anvil_gpu_pause(0);
+    for (unsigned call = 0; call < calls[wave] && !status; call++)
+        status = anvil_device_signal(fed[0], counters, 1);
+    statuses[wave] = status;
+}
+
+Test(protocol, the_count_of_unpublished_spans_never_runs_into_the_cursor)
+{
+    open_rig(NULL, PATIENCE, 1, 4 * MiB);
+    run(post_more_than_can_be_counted, 4 * 64);
+    assert_statuses(4, 0);
+    drain(0);
+    cr_assert_eq(counters[0], (1 << ANVIL_SPAN_COUNT_BITS) + 2);
+}
+
 static void commit_per_lane(const void *unused)
 {
     (void)unused;

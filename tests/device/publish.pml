@@ -107,7 +107,7 @@ inline hand_in()
 proctype wave(byte calls; bool may_defer, may_be_large)
 {
     byte size, from, to, upto, end, my_limit, next, count;
-    bool defer, alone, may_leave_note;
+    bool defer, alone, many, may_leave_note;
 
     do
     :: calls == 0 -> break
@@ -118,6 +118,10 @@ proctype wave(byte calls; bool may_defer, may_be_large)
             :: may_defer -> size = 1; defer = true
             :: may_be_large -> size = RING / 2 + 1
             fi;
+            if /* how many are many makes no difference */
+            :: many = true
+            :: skip
+            fi;
             my_limit = limit
         }
         d_step {
@@ -127,8 +131,9 @@ proctype wave(byte calls; bool may_defer, may_be_large)
 #ifdef FAULT_LEAVES_NOTE_BEHIND_ONE
             may_leave_note = spans > 0;
 #else
-            may_leave_note = spans > 1;
+            may_leave_note = spans > 1 && !many;
 #endif
+            many = false;
             must_ring = (defer -> must_ring : end);
             cursor = end;
             spans++

@@ -8,6 +8,7 @@
  *   none   It rings for itself and is done: one round trip in all.
  *   one    That span may be ringing for itself alone. It waits for its turn and is the publisher.
  *   more   It does not queue up, but leaves a note and returns; a publisher will ring for it.
+ *   many   As behind one. That keeps the count within its bits, and lets the publisher go.
  *
  * A publisher rings once for its own span and for each one behind it that has left a note. The
  * two meet at the word for the span's first unit, with one swap each: the owner stores the span's
@@ -24,6 +25,9 @@
 
 /* A publisher that keeps finding notes rings after this many, so that the engine is not idle. */
 #define ANVIL_NOTES_PER_DOORBELL 64
+
+/* Past this, a wave adds one span and waits. An MI300X holds under a third as many waves. */
+#define ANVIL_MANY_SPANS (1u << (ANVIL_SPAN_COUNT_BITS - 1))
 
 #define ANVIL_MAX_PAUSE_NS 32768
 
@@ -149,16 +153,21 @@ ANVIL_DEVICE int anvil_await_room(struct anvil_producer *producer, uint64_t star
     return 0;
 }
 
+/* Many may be ahead here too, so the deadline counts from the end of the last turn. */
 ANVIL_DEVICE int anvil_await_turn(const struct anvil_producer *producer, uint64_t start)
 {
-    uint64_t began = anvil_gpu_now_ns();
+    uint64_t last = start, moved = 0, published;
 
-    while (anvil_gpu_load(&producer->channel->published) != start) {
-        uint64_t waited = anvil_gpu_now_ns() - began;
+    while ((published = anvil_gpu_load(&producer->channel->published)) != start) {
+        uint64_t now = anvil_gpu_now_ns();
 
-        if (waited >= producer->queue.timeout_ns)
+        if (published != last) {
+            last = published;
+            moved = now;
+        }
+        if (now - moved >= producer->queue.timeout_ns)
             return anvil_give_up(producer, start, ANVIL_CAUSE_NO_TURN);
-        anvil_back_off(waited);
+        anvil_back_off(now - moved);
     }
     return 0;
 }
@@ -229,7 +238,8 @@ ANVIL_DEVICE int anvil_hand_in(const struct anvil_producer *producer, uint64_t s
 {
     const unsigned ahead = anvil_claims_spans(producer->claims);
     /* The later spans of a claim are behind a publisher: that of its first. */
-    const bool meets_publisher = ahead > 1 || start != anvil_claims_cursor(producer->claims);
+    const bool meets_publisher =
+        (ahead > 1 && ahead < ANVIL_MANY_SPANS) || start != anvil_claims_cursor(producer->claims);
     uint64_t next = 0;
 
     if (meets_publisher) {
