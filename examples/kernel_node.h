@@ -19,7 +19,8 @@ struct node {
 /* Takes as many GPUs as `argument` says, or all if it is NULL. */
 static inline void node_open(struct node *node, const char *argument)
 {
-    const struct anvil_channel_options options = {sizeof options, .kernel_fed = true};
+    const struct anvil_channel_options options = {sizeof options, .kernel_fed = true,
+                                                  .no_host_counters = true};
     int visible;
 
     CHECK(anvil_open(NULL, &node->context));

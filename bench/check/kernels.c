@@ -25,7 +25,8 @@ static bool odd_engines_are_deaf(anvil_gpu_t gpu)
 
 struct finding ask_kernel_engines(const struct node *node)
 {
-    const struct anvil_channel_options options = {sizeof options, .kernel_fed = true};
+    const struct anvil_channel_options options = {sizeof options, .kernel_fed = true,
+                                                  .no_host_counters = true};
     const struct node_gpu local = node->gpus[0];
     struct finding found = finding(PASS, "from GPU %d to %u peers", local.device, node->count);
 

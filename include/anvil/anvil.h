@@ -98,6 +98,9 @@ struct anvil_channel_options {
     bool single_producer; /* no two threads submit at once, so no lock is taken */
     bool kernel_fed;      /* fed by kernels through anvil/device.h, and not by the host */
 
+    /* Its kernels signal no counter in host memory, so the host's link need not carry atomics. */
+    bool no_host_counters;
+
     /* Bit e keeps the channel off engine e, so that it cannot wait behind what runs there. */
     uint32_t avoid_engines;
 };

@@ -66,7 +66,7 @@ struct anvil_channel {
     struct link link;        /* to the peer */
     bool atomics_everywhere; /* to the peer and to the host */
     bool can_wait;           /* the engine has proved POLL >= */
-    bool kernel_fed;
+    bool kernel_fed, no_host_counters;
     enum anvil_engine_reason reason;
     uint64_t first_cursor;
     struct kernel_feed *kernel_feed;

@@ -48,6 +48,7 @@ int channel_allocate(struct anvil_context *context, const struct gpu *local,
         .context = context,
         .local = local,
         .kernel_fed = options->kernel_fed,
+        .no_host_counters = options->no_host_counters,
     };
     return 0;
 }

@@ -27,10 +27,12 @@ static int check_atomics(const struct anvil_channel *channel)
                     "%s crosses PCIe without atomics, so a kernel's signals would be lost: feed "
                     "it from the host",
                     channel->name);
-    context_log(channel->context, ANVIL_LOG_WARNING,
-                "%s cannot signal a counter in host memory: that link carries no atomics",
+    if (channel->no_host_counters)
+        return 0;
+    return fail(ENOTSUP,
+                "on %s, a kernel's signal to host memory would be lost, as that link carries no "
+                "atomics: keep counters in GPU memory, and set no_host_counters in the options",
                 channel->name);
-    return 0;
 }
 
 static struct anvil_device_queue queue_for_kernels(const struct anvil_channel *channel,

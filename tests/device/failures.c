@@ -137,13 +137,19 @@ Test(failures, a_channel_is_fed_by_kernels_or_by_the_host)
 
 Test(failures, a_link_that_would_lose_signals_is_refused)
 {
+    struct anvil_channel_options promise = kernel_fed;
     struct anvil_channel *channel;
 
+    promise.no_host_counters = true;
     simulate(NULL, "pcie_atomics no");
     open_node(NULL);
-    assert_error(anvil_connect(context, gpus[0], ANVIL_HOST, &kernel_fed, 1, &channel), ENOTSUP,
-                 "atomics");
-    assert_ok(anvil_connect(context, gpus[0], gpus[1], &kernel_fed, 1, &channel));
+    assert_error(anvil_connect(context, gpus[0], ANVIL_HOST, &promise, 1, &channel), ENOTSUP,
+                 "feed it from the host");
+    for (unsigned peer = 0; peer < 2; peer++) {
+        assert_error(anvil_connect(context, gpus[0], gpus[peer], &kernel_fed, 1, &channel), ENOTSUP,
+                     "no_host_counters");
+        assert_ok(anvil_connect(context, gpus[0], gpus[peer], &promise, 1, &channel));
+    }
 }
 
 Test(failures, connecting_leaks_nothing_whichever_allocation_fails)
