@@ -45,7 +45,9 @@ void link_fail(struct link_end *link, int rc)
 {
     link_end(link, rc);
     chunks_abandon(link);
-    atomic_store(&link->failed, link->ended); /* last: the caller may now free its buffers */
+    atomic_store(&link->failed, link->ended); /* only now: the caller may free its buffers */
+    if (link->channel)
+        anvil_remote_stop_kernels(link->channel);
 }
 
 void link_evict(struct link_end *link)

@@ -2,6 +2,7 @@
 
 #include "base/deadline.h"
 #include "sdma/driver.h"
+#include "sdma/remote.h"
 #include "sdma/runtime.h"
 
 #include <anvil/detail/device_channel.h>
@@ -111,6 +112,17 @@ int kernel_feed_failure(struct anvil_channel *channel)
     }
 }
 
+/* The CPU has no atomics through the BAR. If it overwrites a kernel's cause, it has its own. */
+void anvil_remote_stop_kernels(const struct anvil_channel *channel)
+{
+    const struct kernel_feed *feed = channel->kernel_feed;
+
+    if (!feed || __atomic_load_n(&feed->shared->failure, __ATOMIC_RELAXED))
+        return;
+    __atomic_store_n(&feed->shared->failure, ANVIL_CAUSE_HOST, __ATOMIC_RELEASE);
+    flush_stores_into_vram(feed->hdp_flush);
+}
+
 /* Kernels that outlast the deadline get -EIO from now on, and so leave the ring alone. */
 static int await_kernels(const struct anvil_channel *channel)
 {
@@ -119,8 +131,7 @@ static int await_kernels(const struct anvil_channel *channel)
 
     if (!rc)
         return 0;
-    __atomic_store_n(&feed->shared->failure, ANVIL_CAUSE_CLOSED, __ATOMIC_RELAXED);
-    flush_stores_into_vram(feed->hdp_flush);
+    anvil_remote_stop_kernels(channel);
     return fail(-rc, "kernels may still be using %s: %s", channel->name, anvil_last_error());
 }
 

@@ -35,6 +35,9 @@ int anvil_remote_connect(struct anvil_context *context, anvil_gpu_t local,
                          const struct engine_hooks *hooks, void *engine,
                          struct anvil_channel **channel);
 
+/* If kernels feed the channel, their calls and quiets return -EIO from now on. */
+void anvil_remote_stop_kernels(const struct anvil_channel *channel);
+
 /* Releases such a channel without waiting for its work. */
 void anvil_remote_abandon(struct anvil_channel *channel);
 

@@ -101,6 +101,28 @@ Test(failures, a_wave_that_dies_in_a_call_fails_the_channel)
     cr_assert_eq(counters[0], 0);
 }
 
+static void fail_while_a_wave_awaits_its_turn(const void *unused)
+{
+    struct anvil_producer dead = anvil_producer_of(fed[0]);
+
+    (void)unused;
+    if (THREAD == 0) {
+        anvil_claim(&dead, ANVIL_UNIT_BYTES);
+        statuses[0] = anvil_device_signal(fed[0], counters, 1);
+    } else if (THREAD == 64) {
+        while (anvil_claims_spans(anvil_gpu_load(&fed[0]->claims)) < 2)
+            anvil_gpu_pause(0);
+        anvil_give_up(&dead, 0, ANVIL_CAUSE_NO_ROOM);
+    }
+}
+
+Test(failures, a_wave_stops_waiting_for_its_turn_once_the_channel_has_failed)
+{
+    open_rig(NULL, UINT64_MAX, 1, DEFAULT_RING);
+    run(fail_while_a_wave_awaits_its_turn, 65);
+    cr_assert_eq(statuses[0], -EIO);
+}
+
 static void wait_in_vain(const void *unused)
 {
     (void)unused;

@@ -114,3 +114,22 @@ Test(gpu, kernels_copy_and_signal)
     assert_holds(scatter.source, peer->window->memory, THREADS * THREAD_BYTES);
     assert_ok(anvil_disconnect(channel));
 }
+
+Test(gpu, kernels_learn_at_once_that_the_rails_have_failed)
+{
+    const struct anvil_channel_options options = {sizeof options, 4 * KiB, .kernel_fed = true};
+    struct peer *peer = join_new_peer((struct setup){.gpu = true});
+    int statuses[THREADS];
+    struct scatter scatter = {NULL, peer, new_buffer(0, THREADS * THREAD_BYTES), statuses};
+    struct anvil_channel *channel;
+
+    assert_ok(anvil_net_connect(net, gpus[0], &peer->card.address, &options, 1, &channel));
+    assert_ok(anvil_device_channel_of(channel, &scatter.channel));
+    peer_call(peer, withdraw_memory, NULL, 0);
+    cr_assert_eq(lockstep_run(&(struct lockstep_launch){scatter_kernel, &scatter, 1, THREADS,
+                                                        .gpu = gpus[0]}),
+                 LOCKSTEP_DONE);
+    for (int thread = 0; thread < THREADS; thread++)
+        cr_assert_eq(statuses[thread], -EIO, "and not a timeout");
+    assert_error(anvil_disconnect(channel), EIO, "withdrawn");
+}

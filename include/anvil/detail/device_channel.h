@@ -38,7 +38,7 @@ ANVIL_INLINE unsigned anvil_claims_spans(uint64_t claims)
 enum anvil_device_cause {
     ANVIL_CAUSE_NO_ROOM = 1, /* the engine fetched nothing from a full ring */
     ANVIL_CAUSE_NO_TURN = 2, /* the wave ahead never ended its turn */
-    ANVIL_CAUSE_CLOSED = 3,  /* the host has disconnected */
+    ANVIL_CAUSE_HOST = 3,    /* a rail has failed, or the host is disconnecting */
 };
 
 /* Set by the host, and constant from then on. */

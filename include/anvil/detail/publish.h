@@ -156,11 +156,16 @@ ANVIL_DEVICE int anvil_await_room(struct anvil_producer *producer, uint64_t star
 /* Many may be ahead here too, so the deadline counts from the end of the last turn. */
 ANVIL_DEVICE int anvil_await_turn(const struct anvil_producer *producer, uint64_t start)
 {
-    uint64_t last = start, moved = 0, published;
+    for (uint64_t last = start, moved = 0;;) {
+        uint64_t failure = anvil_gpu_load(&producer->channel->failure);
+        uint64_t published = anvil_gpu_load(&producer->channel->published);
 
-    while ((published = anvil_gpu_load(&producer->channel->published)) != start) {
+        if (published == start)
+            return 0;
+        if (failure)
+            return -EIO;
+
         uint64_t now = anvil_gpu_now_ns();
-
         if (published != last) {
             last = published;
             moved = now;
@@ -169,7 +174,6 @@ ANVIL_DEVICE int anvil_await_turn(const struct anvil_producer *producer, uint64_
             return anvil_give_up(producer, start, ANVIL_CAUSE_NO_TURN);
         anvil_back_off(now - moved);
     }
-    return 0;
 }
 
 ANVIL_DEVICE uint64_t anvil_swap_note(const struct anvil_producer *producer, uint64_t cursor,
