@@ -123,16 +123,22 @@ void anvil_remote_stop_kernels(const struct anvil_channel *channel)
     flush_stores_into_vram(feed->hdp_flush);
 }
 
-/* Kernels that outlast the deadline get -EIO from now on, and so leave the ring alone. */
+/*
+ * Kernels that outlast the deadline get -EIO from then on. A call that has begun may still store to
+ * the ring and the doorbell, which would fault once they are gone, so it is waited for as well.
+ */
 static int await_kernels(const struct anvil_channel *channel)
 {
     const struct kernel_feed *feed = channel->kernel_feed;
-    int rc = runtime_await_idle(feed->device, channel->context->options.timeout_ns);
+    const uint64_t timeout_ns = channel->context->drain_ns;
+    int rc = runtime_await_idle(feed->device, timeout_ns);
 
     if (!rc)
         return 0;
     anvil_remote_stop_kernels(channel);
-    return fail(-rc, "kernels may still be using %s: %s", channel->name, anvil_last_error());
+    runtime_await_idle(feed->device, timeout_ns);
+    return fail(-rc, "kernels outlasted the deadline on %s, or the GPU has faulted: end them first",
+                channel->name);
 }
 
 /* Rings for what kernels deferred, too. */
