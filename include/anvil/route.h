@@ -51,7 +51,8 @@ struct anvil_mesh_options {
 
     /*
      * A process's meshes each take engines of their own, since a queue that waits might hold up
-     * its engine's others. Set this where `anvil-bench check` has shown that it does not.
+     * its engine's others. Once none is left they share, if a trial shows that it does not. Set
+     * this to share from the start, with no trial, and so have each link's best engine.
      */
     bool share_engines;
 };

@@ -1,5 +1,7 @@
 #include "route/lanes.h"
 
+#include "route/turns.h"
+
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 
 /* The members, of all contexts, that have a channel. */
@@ -16,27 +18,50 @@ static uint32_t engines_held_on(anvil_gpu_t gpu)
     return engines;
 }
 
-static int open_channel(struct anvil_mesh *mesh, struct member *member, unsigned peer)
+/* The engines that the member leaves to the process's other meshes. */
+static uint32_t left_to_others(const struct member *member)
+{
+    return member->shares_engines ? 0 : engines_held_on(member->gpu) & ~member->engines;
+}
+
+static int connect_lane(struct anvil_mesh *mesh, const struct member *member, struct lane lane,
+                        struct anvil_channel **channel)
 {
     const struct anvil_channel_options options = {
         .size = sizeof options,
         .ring_bytes = LANE_RING_BYTES,
-        .avoid_engines = mesh->share_engines ? member->engines : engines_held_on(member->gpu),
+        .avoid_engines = member->engines | left_to_others(member),
     };
+
+    return anvil_connect(mesh->context, member->gpu, mesh->gpus[lane.peer]->id, &options, 1,
+                         channel);
+}
+
+static int open_channel(struct anvil_mesh *mesh, struct member *member, struct lane lane)
+{
+    const struct gpu *gpu = mesh->gpus[lane.rank];
     struct anvil_channel_info info = {.size = sizeof info, .engine = ANVIL_ENGINE_UNKNOWN};
     struct anvil_channel *channel;
-    int rc = anvil_connect(mesh->context, member->gpu, mesh->gpus[peer]->id, &options, 1, &channel);
+    int rc = connect_lane(mesh, member, lane, &channel);
 
-    if (rc == -ENOSPC && options.avoid_engines & ~member->engines)
-        return fail(ENOSPC,
-                    "this process's other meshes hold the free engines of GPU %s: use one mesh for "
-                    "all plans, close another, or set share_engines",
-                    mesh->gpus[member - mesh->members + mesh->first_rank]->pci);
+    if (rc == -ENOSPC && left_to_others(member)) {
+        if (!mesh->trial_words &&
+            (rc = anvil_counter_create(mesh->context, ANVIL_HOST, TRIAL_WORDS, &mesh->trial_words)))
+            return rc;
+        if (!engines_take_turns(mesh->context, gpu, mesh->trial_words))
+            return fail(ENOSPC,
+                        "this process's other meshes hold the free engines of GPU %s, and no trial "
+                        "has shown that meshes can share one: use one mesh for all plans, or close "
+                        "another",
+                        gpu->pci);
+        member->shares_engines = true;
+        rc = connect_lane(mesh, member, lane, &channel);
+    }
     if (rc)
         return rc;
     if (!member->channel_count)
         LIST_INSERT_HEAD(&holders, member, link);
-    member->lanes[peer] = member->channels[member->channel_count++] = channel;
+    member->lanes[lane.peer] = member->channels[member->channel_count++] = channel;
 
     /* Where the driver does not name the engine, any further queue might be on the same one. */
     if (anvil_channel_query(channel, &info) || info.engine == ANVIL_ENGINE_UNKNOWN)
@@ -49,7 +74,7 @@ static int open_channel(struct anvil_mesh *mesh, struct member *member, unsigned
 static int assign(struct anvil_mesh *mesh, struct member *member, struct lane lane)
 {
     if (!member->out_of_engines) {
-        int rc = open_channel(mesh, member, lane.peer);
+        int rc = open_channel(mesh, member, lane);
         bool none_left = rc == -ENOSPC || rc == -ETIMEDOUT; /* all are held, full or dead */
 
         if (!none_left || !member->channel_count)

@@ -114,6 +114,8 @@ static int destroy(struct anvil_mesh *mesh)
         if (member->memory)
             note(&rc, anvil_counter_destroy(mesh->context, member->memory));
     }
+    if (mesh->trial_words)
+        note(&rc, anvil_counter_destroy(mesh->context, mesh->trial_words));
     free(mesh);
     return rc;
 }
@@ -184,11 +186,12 @@ static int create(struct anvil_context *context, const anvil_gpu_t gpus[], unsig
         return fail_no_memory("a mesh");
     mesh->context = context;
     mesh->users = 1;
-    mesh->share_engines = options.share_engines;
     mesh->fabric = fabric;
     mesh->member_count = member_count;
-    for (unsigned i = 0; i < member_count; i++)
+    for (unsigned i = 0; i < member_count; i++) {
         mesh->members[i].gpu = gpus[i];
+        mesh->members[i].shares_engines = options.share_engines;
+    }
     *out = mesh;
     return 0;
 }

@@ -16,8 +16,9 @@ struct member {
     struct anvil_channel *lanes[ANVIL_MAX_RANKS]; /* by peer; several may be the same */
     struct anvil_channel *channels[MAX_ENGINES];
     unsigned channel_count;
-    unsigned borrowed; /* lanes that found no engine of their own */
-    uint32_t engines;  /* those of its channels */
+    unsigned borrowed;   /* lanes that found no engine of their own */
+    uint32_t engines;    /* those of its channels */
+    bool shares_engines; /* with other meshes */
     bool out_of_engines;
     anvil_gpu_t gpu;
     LIST_ENTRY(member) link;
@@ -27,8 +28,8 @@ struct anvil_mesh {
     struct anvil_context *context;
     struct resource resource;
     atomic_uint users; /* the caller, and each plan */
-    bool share_engines;
     bool connected;
+    uint64_t *trial_words; /* for turns.h, once needed; under the mutex of lanes.c */
 
     struct fabric fabric;
     const struct gpu *gpus[ANVIL_MAX_RANKS];

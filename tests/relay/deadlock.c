@@ -105,14 +105,41 @@ Test(deadlock, one_free_queue_is_enough_and_none_is_an_error)
     cr_assert_eq(warnings, 1);
 }
 
-Test(deadlock, a_mesh_shares_the_engines_of_another_only_when_told_to)
+static void run_on_meshes_of_eight(const char *machine)
+{
+    struct job jobs[3];
+
+    simulate(machine, NULL);
+    open_node(&(struct anvil_options){sizeof(struct anvil_options), .validate = true});
+    for (struct job *job = jobs; job < jobs + 3; job++) {
+        *job = (struct job){BROADCAST, 1001, .options.strategy = ANVIL_STRATEGY_DIRECT};
+        run(open_mesh(8, &eager), 8, job);
+        cr_assert_eq(info_of_plan(job->plan).channels, 7);
+    }
+}
+
+Test(deadlock, a_third_mesh_shares_engines_that_take_turns)
+{
+    run_on_meshes_of_eight("mi300x");
+}
+
+Test(deadlock, a_third_mesh_shares_engines_on_an_old_driver)
+{
+    run_on_meshes_of_eight("mi300x-old-driver");
+}
+
+Test(deadlock, a_mesh_shares_engines_that_a_wait_holds_up_only_when_told_to)
 {
     struct anvil_mesh_options sharing = eager;
     struct job job = {COPY, BYTES, .to = 1};
 
-    simulate("mi300x", "mask none; property num_sdma_xgmi_engines 0");
+    simulate("mi300x", "waits_block_engine yes; mask none; property num_sdma_xgmi_engines 0");
     run(open_mesh(3, &eager), 3, &job);
-    assert_error(try_build(open_mesh(3, &eager), &job), ENOSPC, "other meshes");
+
+    struct anvil_mesh *second = open_mesh(3, &eager);
+    const struct anvil_sim_counters before = sim_counters();
+    assert_error(try_build(second, &job), ENOSPC, "other meshes");
+    cr_assert_eq(sim_counters().live_queues, before.live_queues);
     sharing.share_engines = true;
     run(open_mesh(3, &sharing), 3, &job);
 }

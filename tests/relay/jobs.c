@@ -142,10 +142,15 @@ void run(struct anvil_mesh *mesh, unsigned count, struct job *job)
     check(job);
 }
 
-const char *explanation_of(struct anvil_plan *plan)
+struct anvil_plan_info info_of_plan(struct anvil_plan *plan)
 {
     struct anvil_plan_info info = {.size = sizeof info};
 
     assert_ok(anvil_plan_query(plan, &info));
-    return info.explanation;
+    return info;
+}
+
+const char *explanation_of(struct anvil_plan *plan)
+{
+    return info_of_plan(plan).explanation;
 }

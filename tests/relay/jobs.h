@@ -53,6 +53,7 @@ void check(struct job *job);
 /* Builds, launches and checks. */
 void run(struct anvil_mesh *mesh, unsigned count, struct job *job);
 
+struct anvil_plan_info info_of_plan(struct anvil_plan *plan);
 const char *explanation_of(struct anvil_plan *plan);
 
 #endif
