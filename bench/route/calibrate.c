@@ -161,6 +161,20 @@ static struct anvil_costs measure(const struct bench *bench)
     return costs;
 }
 
+/* The names of the constants are C's designators. */
+static void note_in_c(struct report *report, json_t *costs)
+{
+    const char *name;
+    json_t *value;
+
+    report_note(report, "static const struct anvil_costs costs = {");
+    report_note(report, "    .size = sizeof costs,");
+    json_object_foreach(costs, name, value)
+        report_note(report, "    .%s = %.*f,", name, json_is_integer(value) ? 0 : 1,
+                    json_number_value(value));
+    report_note(report, "};");
+}
+
 int calibrate_main(int argc, char **argv)
 {
     static const struct argp_option own[] = {
@@ -171,8 +185,8 @@ int calibrate_main(int argc, char **argv)
         own,
         parse_option,
         .doc = "Measure the constants by which anvil/route.h chooses its strategies.\v"
-               "Run it on an idle machine. The output of --json is a file for the --costs of relay "
-               "and broadcast.",
+               "Run it on an idle machine. Below the table they stand in C, for a mesh's options. "
+               "The output of --json is a file for the --costs of relay and broadcast.",
     };
     static const struct column columns[] = {
         {.key = "constant", .heading = "struct anvil_costs"},
@@ -198,6 +212,8 @@ int calibrate_main(int argc, char **argv)
     json_object_foreach(found, name, value)
         report_row(&report, "{ss sO sO}", "constant", name, "default",
                    json_object_get(published, name), "value", value);
+    if (common.format == FORMAT_TABLE)
+        note_in_c(&report, found);
     json_object_update_new(report.document, json_pack("{si so}", "calibration_format",
                                                       CALIBRATION_FORMAT, "costs", found));
     json_decref(published);

@@ -169,6 +169,9 @@ test_route_targets() {
 
 test_calibration() {
     two_gpus
+    run 0 calibrate
+    says out '^static const struct anvil_costs costs = {$'
+    says out '^    \.allgather\.one_engine_bytes = [0-9]*,$'
     run 0 calibrate --json
     holds '.calibration_format == 1 and (.costs | length) == 9'
     holds '(.simulated | not) or (.costs | (.link_gb_per_s | round) == 48
