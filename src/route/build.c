@@ -2,6 +2,7 @@
 #include "base/options.h"
 #include "route/choose.h"
 #include "route/record.h"
+#include "route/weigh.h"
 
 #include <anvil/detail/inline.h>
 
@@ -131,18 +132,36 @@ static int report(struct anvil_route_info *info, const struct route *route)
     return info ? write_sized(info, &ours, sizeof ours, "anvil_route_info") : 0;
 }
 
+/* Processes must choose alike, and know nothing of each other's queues. */
+static int mind_queues(const struct request *request, struct choice *choice)
+{
+    struct anvil_mesh *mesh = request->mesh;
+    struct route *chosen = &choice->routes[choice->chosen];
+    int rc;
+
+    if (mesh->fabric.apart || request->options.strategy || !chosen->rounds)
+        return 0;
+    if ((rc = weigh_route(mesh, &request->job, &choice->routes[ANVIL_STRATEGY_DIRECT])) ||
+        (rc = weigh_route(mesh, &request->job, chosen)))
+        return rc;
+    reconsider(choice, &mesh->fabric);
+    return 0;
+}
+
 static int build(const struct request *request, struct anvil_plan **out)
 {
     struct anvil_mesh *mesh = request->mesh;
     const struct anvil_route_options *options = &request->options;
-    const struct choice choice =
+    struct choice choice =
         choose_route(&mesh->fabric, &request->job, options->busy, options->strategy);
-    const struct route *route = &choice.routes[choice.chosen];
     struct anvil_plan *plan;
     int rc;
 
-    if ((rc = check_overlap(request)) || (rc = report(options->info, route)) ||
-        (rc = anvil_plan_create(mesh->context, &plan)))
+    if ((rc = check_overlap(request)) || (rc = mind_queues(request, &choice)))
+        return rc;
+
+    const struct route *route = &choice.routes[choice.chosen];
+    if ((rc = report(options->info, route)) || (rc = anvil_plan_create(mesh->context, &plan)))
         return rc;
     explain(request, &choice, plan);
     if ((rc = mesh_lend(mesh, plan)) ||

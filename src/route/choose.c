@@ -41,7 +41,7 @@ ranks_t first_clique(const struct fabric *fabric, ranks_t ranks)
     return clique;
 }
 
-static double copy_ns(const struct fabric *fabric, double bytes)
+double copy_ns(const struct fabric *fabric, double bytes)
 {
     return fabric->costs.copy_ns + bytes / fabric->costs.link_gb_per_s;
 }
@@ -275,6 +275,15 @@ static void decide_by_size(struct choice *choice, const struct fabric *fabric,
         decide(choice, pipeline.strategy, "it is the fastest by the model");
     else
         decide(choice, ANVIL_STRATEGY_DIRECT, "a pipeline would not save a tenth of the time");
+}
+
+void reconsider(struct choice *choice, const struct fabric *fabric)
+{
+    const struct route *pipeline = &choice->routes[choice->chosen];
+
+    if (!pipeline->strategy ||
+        !beats_direct(fabric, pipeline, &choice->routes[ANVIL_STRATEGY_DIRECT]))
+        decide(choice, ANVIL_STRATEGY_DIRECT, "too few queues are free for a pipeline");
 }
 
 struct choice choose_route(const struct fabric *fabric, const struct job *job, ranks_t busy,

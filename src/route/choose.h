@@ -20,6 +20,11 @@ bool strategy_suits(enum anvil_strategy strategy, enum job_kind kind);
 struct choice choose_route(const struct fabric *fabric, const struct job *job, ranks_t busy,
                            enum anvil_strategy wanted);
 
+/* Falls back on direct if the chosen pipeline, as it has been weighed since, no longer pays. */
+void reconsider(struct choice *choice, const struct fabric *fabric);
+
+double copy_ns(const struct fabric *fabric, double bytes);
+
 /* What the choice minimises: the engines' time, and the cost of launching on each queue. */
 double launch_ns(const struct fabric *fabric, const struct route *route);
 

@@ -48,6 +48,7 @@ enum {
     /* A lane's turns in a pipeline, of three packets each, and a ring whose half holds them. */
     MAX_TURNS = 4096,
     LANE_RING_BYTES = 1 << 20,
+    MAX_QUEUE_STEPS = 4 * MAX_TURNS,
 };
 
 /* All that a choice rests on. It is the same in every process of a mesh, so they choose alike. */

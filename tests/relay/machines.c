@@ -1,6 +1,8 @@
 /* What routes do to a simulated node: its links, its clock, its queues and its memory. */
 #include "relay/jobs.h"
 
+#include <anvil/hip.h>
+
 TestSuite(machines, .fini = close_node, .timeout = 240);
 
 static uint64_t bytes_at(unsigned rank)
@@ -25,6 +27,25 @@ static uint64_t ranks_with_queues(void)
     return ranks;
 }
 
+Test(machines, the_first_gpu_is_left_alone_unless_it_is_offered)
+{
+    struct anvil_mesh *mesh;
+    struct anvil_plan *plan;
+    hipStream_t stream;
+
+    simulate("mi300x", "gpus 4");
+    open_node(NULL);
+    unsigned char *src = new_buffer(1, MiB), *dst = new_buffer(2, MiB);
+    assert_ok(anvil_mesh_open(context, gpus + 1, 3, &eager, &mesh));
+    assert_ok(anvil_route_copy(mesh, 1, dst, 0, src, MiB, NULL, &plan));
+    cr_assert(!hipSetDevice(1) && !hipStreamCreate(&stream));
+    assert_ok(anvil_stream_launch(plan, stream));
+    assert_ok(anvil_stream_synchronize(context, stream));
+    cr_assert(bytes_at(3) && !bytes_at(0));
+    cr_assert_eq(ranks_with_queues(), 0x6);
+    cr_assert(!hipStreamDestroy(stream));
+}
+
 Test(machines, nothing_touches_a_gpu_that_was_not_offered_and_helpers_run_nothing)
 {
     struct job job = {COPY, MiB, .from = 1, .to = 4, .options.busy = 1 << 2};
@@ -39,6 +60,16 @@ Test(machines, nothing_touches_a_gpu_that_was_not_offered_and_helpers_run_nothin
     cr_assert_eq(ranks_with_queues(), 0x12);
     cr_assert(strstr(explanation_of(job.plan), "is relayed: it is the fastest"));
     cr_assert(strstr(explanation_of(job.plan), "Modelled, direct: "));
+}
+
+static double simulated_ns(struct job *job)
+{
+    anvil_sim_hold();
+    const uint64_t start = anvil_sim_clock_ns();
+    launch(job);
+    anvil_sim_release();
+    check(job);
+    return (double)(anvil_sim_clock_ns() - start);
 }
 
 Test(machines, the_model_agrees_with_the_simulated_clock)
@@ -56,15 +87,52 @@ Test(machines, the_model_agrees_with_the_simulated_clock)
         open_mesh(8, &(struct anvil_mesh_options){sizeof eager, .staging_bytes = 8 * MiB});
     for (struct job *job = jobs; job < jobs + sizeof jobs / sizeof *jobs; job++) {
         build(mesh, 8, job);
-        anvil_sim_hold();
-        const uint64_t start = anvil_sim_clock_ns();
-        launch(job);
-        anvil_sim_release();
-        check(job);
-        cr_assert_float_eq((double)(anvil_sim_clock_ns() - start) / job->info.modelled_ns, 1, 0.1,
-                           "%lu ns, but: %s", anvil_sim_clock_ns() - start,
+        const double ns = simulated_ns(job);
+        cr_assert_float_eq(ns / job->info.modelled_ns, 1, 0.1, "%.0f ns, but: %s", ns,
                            explanation_of(job->plan));
     }
+}
+
+/* Takes all but `left` of the device's queues. */
+static void take_queues(int device, int left)
+{
+    struct anvil_channel *channels[64];
+    int count = 0;
+
+    while (!anvil_connect(context, gpus[device], gpus[device], NULL, 1, &channels[count]))
+        count++;
+    while (left--)
+        assert_ok(anvil_disconnect(channels[--count]));
+}
+
+Test(machines, a_pipeline_gives_way_where_its_lanes_would_share_one_queue)
+{
+    struct job jobs[] = {{COPY, 16 * MiB, .to = 1}, {BROADCAST, 16 * MiB, .from = 0}};
+    struct job spread = {COPY, 8 * MiB, .to = 2};
+
+    simulate("mi300x", "property num_sdma_queues_per_engine 2");
+    struct anvil_mesh *mesh =
+        open_mesh(8, &(struct anvil_mesh_options){sizeof eager, .staging_bytes = 4 * MiB});
+    take_queues(1, 1);
+    take_queues(2, 3);
+    for (struct job *job = jobs; job < jobs + 2; job++) {
+        build(mesh, 8, job);
+        cr_assert(strstr(explanation_of(job->plan), "is direct: too few queues"));
+    }
+    build(mesh, 8, &spread);
+    cr_assert_eq(spread.info.strategy, ANVIL_STRATEGY_RELAYED);
+    cr_assert_float_eq(simulated_ns(&spread) / spread.info.modelled_ns, 1, 0.35);
+}
+
+Test(machines, a_pipeline_gives_way_where_its_lanes_would_overfill_a_ring)
+{
+    struct job job = {COPY, 2048 * MiB, .to = 1};
+
+    simulate("mi300x", "property num_sdma_queues_per_engine 2");
+    struct anvil_mesh *mesh = open_mesh(8, &eager);
+    take_queues(0, 2);
+    build(mesh, 8, &job); /* its memory is never touched */
+    cr_assert_eq(job.info.strategy, ANVIL_STRATEGY_DIRECT);
 }
 
 Test(machines, plans_share_the_queues_and_staging_of_their_mesh)
