@@ -163,6 +163,21 @@ Test(machines, plans_share_the_queues_and_staging_of_their_mesh)
     cr_assert_eq(sim_counters().live_queues, idle.live_queues);
 }
 
+Test(machines, a_small_mesh_beside_a_counter_leaves_no_memory_behind)
+{
+    uint64_t live_bytes[2], *counter;
+
+    simulate("mi300x", "gpus 2");
+    open_node(NULL);
+    for (int i = 0; i < 2; i++) {
+        assert_ok(anvil_counter_create(context, gpus[0], 1, &counter));
+        assert_ok(anvil_mesh_close(open_mesh(2, NULL)));
+        assert_ok(anvil_counter_destroy(context, counter));
+        live_bytes[i] = sim_counters().live_bytes;
+    }
+    cr_assert_eq(live_bytes[1], live_bytes[0]);
+}
+
 static uint64_t helpers_between(struct anvil_mesh *mesh, unsigned count, unsigned from, unsigned to)
 {
     struct job job = {COPY, 100003, .from = from, .to = to};
