@@ -6,6 +6,7 @@
 #include "support/node.h"
 
 #include <anvil/hip.h>
+#include <anvil/route.h>
 #include <anvil/topology.h>
 
 enum {
@@ -23,6 +24,8 @@ static struct job {
     uint64_t *counter, *host_counter;
     struct anvil_handle handle;
     void *imported;
+    struct anvil_mesh *mesh, *joined;
+    struct anvil_mesh_card card;
     bool spared; /* the armed driver call was never reached */
 } job;
 
@@ -95,13 +98,20 @@ static int submit_batch(void)
     return rc ? rc : anvil_counter_wait(job.context, job.counter, 1, PATIENCE);
 }
 
+static int launch_and_wait(struct anvil_plan *plan)
+{
+    anvil_ticket_t ticket;
+    int rc = anvil_plan_launch(plan, &ticket);
+
+    return rc ? rc : anvil_plan_wait(plan, ticket, PATIENCE);
+}
+
 /* A plan that fails is left to anvil_close. */
 static int launch_plan(void)
 {
     struct anvil_plan *plan;
     struct anvil_channel *channel;
     uint64_t *credit;
-    anvil_ticket_t ticket;
     int rc;
 
     if ((rc = anvil_plan_create(job.context, &plan)) ||
@@ -112,9 +122,46 @@ static int launch_plan(void)
     anvil_plan_take(plan, channel, credit, 1);
     anvil_plan_copy(plan, channel, dst + 2 * BYTES, src, BYTES);
     anvil_plan_explain(plan, "a get of %d bytes", BYTES);
-    if ((rc = anvil_plan_finish(plan)) || (rc = anvil_plan_launch(plan, &ticket)))
-        return rc;
-    return anvil_plan_wait(plan, ticket, PATIENCE);
+    rc = anvil_plan_finish(plan);
+    return rc ? rc : launch_and_wait(plan);
+}
+
+static int open_mesh(void)
+{
+    /* By these costs even a small copy is relayed. */
+    const struct anvil_costs costs = {sizeof costs, .link_gb_per_s = 1, .packet_ns = 1000};
+    const struct anvil_mesh_options options = {sizeof options, &costs, .staging_bytes = MiB};
+
+    return anvil_mesh_open(job.context, gpus, 3, &options, &job.mesh);
+}
+
+static int join_mesh(void)
+{
+    return anvil_mesh_join(job.context, gpus[0], 1, NULL, &job.joined, &job.card);
+}
+
+static int connect_mesh(void)
+{
+    return anvil_mesh_connect(job.joined, &job.card);
+}
+
+static int relay_copy(void)
+{
+    struct anvil_plan *plan;
+    int rc = anvil_route_copy(job.mesh, 1, dst, 0, src, BYTES, NULL, &plan);
+
+    return rc ? rc : launch_and_wait(plan);
+}
+
+static int broadcast_to_two(void)
+{
+    const struct anvil_route_options options = {sizeof options,
+                                                .strategy = ANVIL_STRATEGY_TWO_DESTINATIONS};
+    void *const buffers[] = {src, dst + BYTES, dst + 2 * BYTES};
+    struct anvil_plan *plan;
+    int rc = anvil_route_broadcast(job.mesh, buffers, 0, BYTES, &options, &plan);
+
+    return rc ? rc : launch_and_wait(plan);
 }
 
 static int copy_on_stream(void)
@@ -139,20 +186,36 @@ static int load_topology(void)
     return rc;
 }
 
-static int (*const steps[])(void) = {
-    open_context,        connect_two,        connect_for_kernels, create_counter,
-    create_host_counter, export_destination, import_destination,  copy_list,
-    submit_batch,        launch_plan,        copy_on_stream,      load_topology,
+/* There are two, since the time of a sweep grows with the square of its steps. */
+struct workload {
+    const char *machine;
+    size_t parts;           /* of the destination, which the steps fill */
+    int (*steps[13])(void); /* up to a NULL */
+};
+
+static const struct workload channels = {
+    "gpus 2; hive_size 2",
+    4,
+    {open_context, connect_two, connect_for_kernels, create_counter, create_host_counter,
+     export_destination, import_destination, copy_list, submit_batch, launch_plan, copy_on_stream,
+     load_topology},
+};
+
+static const struct workload routes = {
+    "gpus 3; hive_size 3",
+    3,
+    {open_context, open_mesh, join_mesh, connect_mesh, relay_copy, broadcast_to_two},
 };
 
 /* Leaves the context open. Returns how many steps failed. */
-static unsigned run_job(unsigned nth)
+static unsigned run_job(const struct workload *workload, unsigned nth)
 {
+    int (*const *steps)(void) = workload->steps;
     unsigned failures = 0;
 
     job = (struct job){0};
     fill_buffer(src, BYTES, nth);
-    for (size_t i = 0; i < sizeof steps / sizeof *steps; i++) {
+    for (size_t i = 0; steps[i]; i++) {
         anvil_copy(NULL, NULL, NULL, 0, NULL); /* so that a stale sentence would show */
 
         int rc = steps[i]();
@@ -163,16 +226,16 @@ static unsigned run_job(unsigned nth)
                   "call %u, step %zu gave %d and no sentence", nth, i, rc);
         cr_assert_eq(steps[i](), 0, "call %u, step %zu again: %s", nth, i, anvil_last_error());
     }
-    for (size_t part = 0; part < 4; part++)
+    for (size_t part = 0; part < workload->parts; part++)
         assert_pattern(dst + part * BYTES, BYTES, nth);
     return failures;
 }
 
-static void sweep(void (*arm)(unsigned nth))
+static void sweep(const struct workload *workload, void (*arm)(unsigned nth))
 {
     unsigned failures = 0;
 
-    simulate(NULL, "gpus 2; hive_size 2");
+    simulate(NULL, workload->machine);
     open_node(NULL);
     src = new_buffer(0, BYTES);
     dst = new_buffer(1, 4 * BYTES);
@@ -181,15 +244,15 @@ static void sweep(void (*arm)(unsigned nth))
     context = NULL;
 
     /* HIP and ROCr keep what they set up on first use. */
-    cr_assert_eq(run_job(0), 0);
+    cr_assert_eq(run_job(workload, 0), 0);
     assert_ok(anvil_close(job.context));
 
     for (unsigned nth = 1, reached = true; reached; nth++) {
         struct anvil_sim_counters before = sim_counters();
 
         arm(nth);
-        failures += run_job(nth);
-        reached = !injection_pending() && !job.spared;
+        failures += run_job(workload, nth);
+        reached = !injection_pending() && !anvil_sim_failure_pending() && !job.spared;
         arm(0);
         assert_ok(anvil_close(job.context));
         cr_assert_eq(sim_counters().live_queues, before.live_queues, "call %u", nth);
@@ -208,12 +271,22 @@ TestSuite(faults, .fini = close_node, .timeout = 120);
 
 Test(faults, in_each_driver_call)
 {
-    sweep(fail_driver_call);
+    sweep(&channels, fail_driver_call);
 }
 
 Test(faults, in_each_allocation_and_runtime_call)
 {
-    sweep(inject_failure);
+    sweep(&channels, inject_failure);
+}
+
+Test(faults, in_each_driver_call_of_a_route)
+{
+    sweep(&routes, fail_driver_call);
+}
+
+Test(faults, in_each_allocation_and_runtime_call_of_a_route)
+{
+    sweep(&routes, inject_failure);
 }
 
 /* The driver is opened once a process, so the sweeps above never see this. */
