@@ -123,6 +123,42 @@ Test(routes, a_stream_and_its_graph_order_two_plans_of_one_mesh)
     cr_assert(!hipGraphExecDestroy(replay) && !hipGraphDestroy(graph) && !hipStreamDestroy(stream));
 }
 
+/* The recipe of docs/relay.md. HIP copies and fills within a GPU with kernels. */
+Test(routes, events_order_the_kernels_of_another_gpu_around_a_launch)
+{
+    struct job job = {COPY, 50001, .to = 1, .options.strategy = ANVIL_STRATEGY_RELAYED};
+    hipEvent_t ready, landed;
+    hipStream_t launcher, other;
+
+    if (anvil_sim_present())
+        simulate(NULL, "check_caches strict");
+    struct anvil_mesh *mesh = open_mesh(3, &eager);
+    unsigned char *seen = new_buffer(1, job.bytes);
+    build(mesh, 3, &job);
+    cr_assert(!hipSetDevice(0) && !hipStreamCreate(&launcher) && !hipEventCreate(&landed));
+    cr_assert(!hipSetDevice(1) && !hipStreamCreate(&other) && !hipEventCreate(&ready));
+    for (uint64_t seed = 1; seed < 5; seed++) {
+        fill_buffer(job.inputs[0], job.bytes, seed);
+        cr_assert(!hipMemsetAsync(job.outputs[1], 0, job.bytes, other));
+        cr_assert(!hipMemcpyAsync(seen, job.outputs[1], job.bytes, hipMemcpyDeviceToDevice, other));
+
+        cr_assert(!hipEventRecord(ready, other) && !hipStreamWaitEvent(launcher, ready, 0));
+        if (seed & 1)
+            cr_assert(!hipStreamSynchronize(other));
+        assert_ok(anvil_stream_launch(job.plan, launcher));
+        cr_assert(!hipEventRecord(landed, launcher));
+        cr_assert(seed & 2 || !hipEventSynchronize(landed)); /* then HIP drops the wait */
+        cr_assert(!hipStreamWaitEvent(other, landed, 0));
+        cr_assert(!hipEventRecord(ready, other));
+
+        cr_assert(!hipMemcpyAsync(seen, job.outputs[1], job.bytes, hipMemcpyDeviceToDevice, other));
+        assert_ok(anvil_stream_synchronize(context, other));
+        assert_pattern(seen, job.bytes, seed);
+    }
+    cr_assert(!hipEventDestroy(ready) && !hipEventDestroy(landed));
+    cr_assert(!hipStreamDestroy(launcher) && !hipStreamDestroy(other));
+}
+
 Test(routes, plans_outlive_their_mesh)
 {
     struct job job = {COPY, 50001, .to = 1};
