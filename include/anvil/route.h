@@ -18,7 +18,10 @@ extern "C" {
 
 /* ---- The cost model ---- */
 
-/* The sizes for each peer up to which fewer engines are faster. 0 means never. */
+/*
+ * The sizes for each peer up to which fewer engines are faster. 0 means never. They apply to a mesh
+ * of one process: between processes, one engine would make every peer's handshakes in turn.
+ */
 struct anvil_small_limits {
     size_t one_engine_bytes;
     size_t two_destinations_bytes;
@@ -110,7 +113,7 @@ struct anvil_route_options {
     size_t size;
     enum anvil_strategy strategy;  /* one that has no links or no bytes to use becomes direct */
     uint64_t ranks;                /* those that take part in a collective; 0 means all */
-    uint64_t busy;                 /* those that must not relay */
+    uint64_t busy;                 /* those of the rest that must not relay */
     struct anvil_route_info *info; /* filled in, unless NULL */
 };
 
@@ -121,7 +124,7 @@ struct anvil_route_options {
  * Arrays have an entry for each rank of the mesh; those of ranks that take no part are ignored.
  *
  * With one process for each GPU, each rank that takes part builds the plan, with the same sizes,
- * ranks and options, and launches it. Plans must be launched in the same order everywhere. A
+ * ranks and options, and launches it. All ranks must follow one order of the mesh's launches. A
  * process names the others' destinations by its imports of them (anvil_import). It never uses
  * their sources, nor a destination that it does not send to: those may be NULL. Nothing is written
  * before its owner has launched, and a launch has landed once that rank's own buffers are done.

@@ -80,6 +80,36 @@ Test(deadlock, lanes_share_queues_when_engines_are_few)
     run_on_one_mesh();
 }
 
+/* Joined meshes in one process do as those of as many processes would. */
+Test(deadlock, a_ring_of_relayed_copies_runs_in_the_order_of_its_senders)
+{
+    struct anvil_mesh_card cards[3];
+    struct anvil_mesh *meshes[3];
+    struct job sends[3], receives[3];
+
+    simulate("mi300x", "gpus 3; waits_block_engine yes");
+    open_node(NULL);
+    for (int rank = 0; rank < 3; rank++)
+        assert_ok(anvil_mesh_join(context, gpus[rank], 3, &eager, &meshes[rank], &cards[rank]));
+    for (int rank = 0; rank < 3; rank++)
+        assert_ok(anvil_mesh_connect(meshes[rank], cards));
+    for (unsigned from = 0; from < 3; from++) {
+        sends[from] = (struct job){COPY, BYTES, from, (from + 1) % 3,
+                                   .options.strategy = ANVIL_STRATEGY_RELAYED};
+        build(meshes[from], 3, &sends[from]);
+        receives[from] = sends[from];
+        assert_ok(try_build(meshes[sends[from].to], &receives[from]));
+    }
+    for (int from = 0; from < 3; from++) {
+        launch(&sends[from]);
+        assert_ok(anvil_plan_launch(receives[from].plan, &receives[from].ticket));
+    }
+    for (int from = 0; from < 3; from++) {
+        assert_ok(anvil_plan_wait(receives[from].plan, receives[from].ticket, PATIENCE));
+        check(&sends[from]);
+    }
+}
+
 static void count_warning(void *count, enum anvil_log_level level, const char *message)
 {
     *(int *)count += level == ANVIL_LOG_WARNING && strstr(message, "take turns");
