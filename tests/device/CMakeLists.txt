@@ -37,10 +37,12 @@ endforeach()
 
 if(ANVIL_BUILDS_KERNELS)
   # HIP's headers before ROCm 6 need a macro that clang has dropped.
-  anvil_add_command_test(device-with-hip NO_GPU COMMAND ${ANVIL_KERNEL_COMPILER} -fsyntax-only -Wall
-                         -Wextra -Werror --offload-arch=gfx942 -nogpulib --rocm-path=${ANVIL_ROCM}
-                         -D__AMDGCN_WAVEFRONT_SIZE=64 -I${PROJECT_SOURCE_DIR}/include
-                         ${CMAKE_CURRENT_SOURCE_DIR}/with_hip.hip)
+  set(with_hip ${ANVIL_KERNEL_COMPILER} -Wall -Wextra -Werror --offload-arch=gfx942 -nogpulib
+      --rocm-path=${ANVIL_ROCM} -D__AMDGCN_WAVEFRONT_SIZE=64 -I${PROJECT_SOURCE_DIR}/include
+      ${CMAKE_CURRENT_SOURCE_DIR}/with_hip.hip)
+  anvil_add_command_test(device-with-hip NO_GPU COMMAND ${with_hip} -fsyntax-only)
+  anvil_add_command_test(device-unoptimised NO_GPU COMMAND ${with_hip} -O0 --cuda-device-only -S
+                         -Wframe-larger-than=4096 -o with_hip.s)
 else()
   anvil_add_skipped_test(device-with-hip clang-22)
 endif()

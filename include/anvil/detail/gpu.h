@@ -11,7 +11,7 @@
 #include <anvil/detail/packet.h>
 
 #if defined(__HIP__) || defined(__CUDACC__)
-#define ANVIL_DEVICE    static inline __attribute__((device, always_inline))
+#define ANVIL_DEVICE    static inline __attribute__((device)) ANVIL_INLINING
 #define ANVIL_PRIMITIVE ANVIL_DEVICE
 #else
 #define ANVIL_DEVICE    ANVIL_INLINE

@@ -5,10 +5,17 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#if defined(__HIP__) || defined(__CUDACC__)
-#define ANVIL_INLINE static inline __attribute__((host, device, always_inline))
+/* Inlined but not optimised, each call in a kernel would take tens of KiB of scratch for a lane. */
+#if defined(__HIP__) && !defined(__OPTIMIZE__)
+#define ANVIL_INLINING
 #else
-#define ANVIL_INLINE static inline __attribute__((always_inline))
+#define ANVIL_INLINING __attribute__((always_inline))
+#endif
+
+#if defined(__HIP__) || defined(__CUDACC__)
+#define ANVIL_INLINE static inline __attribute__((host, device)) ANVIL_INLINING
+#else
+#define ANVIL_INLINE static inline ANVIL_INLINING
 #endif
 
 ANVIL_INLINE uint64_t anvil_min(uint64_t a, uint64_t b)
