@@ -10,7 +10,7 @@ BEGIN {
     not_after["write_cursor"] = "packet write_back"
     not_after["doorbell"] = "packet write_cursor doorbell"
     not_after["turn"] = "packet write_back doorbell"
-    not_after["acquire"] = "poll"
+    not_after["acquire"] = not_after["scalar_acquire"] = "poll"
 
     # gfx90a has no scope bits on stores; its uncached pages do that work.
     old = target == "gfx90a"
@@ -47,6 +47,8 @@ function kind_of(at,    text) {
         return "write_back"
     if (text == invalidate)
         return "acquire"
+    if (text == "s_dcache_inv")
+        return "scalar_acquire"
     if (text ~ /^global_load/ && comes_from(at, "anvil_system_load"))
         return "poll"
     if (text ~ /^global_atomic_swap/)
@@ -121,6 +123,7 @@ END {
             spread("unreleased", entry[name], "write_back")
         expect(name, "write_back", releases)
         expect(name, "acquire", name ~ /^(quiet|wait)$/)
+        expect(name, "scalar_acquire", name ~ /^(quiet|wait)$/)
         for (count = split("packet note write_cursor doorbell turn", steps); count; count--)
             expect(name, steps[count], name != "wait")
     }

@@ -126,9 +126,12 @@ ANVIL_DEVICE void anvil_system_write_back(void)
     __builtin_amdgcn_fence(__ATOMIC_RELEASE, "");
 }
 
+/* The fence spares the scalar cache, through which a `const __restrict__` pointer may be read. */
 ANVIL_DEVICE void anvil_system_acquire(void)
 {
     __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "");
+    __builtin_amdgcn_s_dcache_inv();
+    anvil_system_order();
 }
 
 ANVIL_DEVICE uint64_t anvil_gpu_now_ns(void)
