@@ -236,7 +236,7 @@ ANVIL_DEVICE int64_t anvil_post_group(struct anvil_device_channel *channel, anvi
         work.packets = anvil_comes_last(group);
     if (work.kind == ANVIL_WORK_SIGNALLED)
         anvil_merge_signals(group, &work);
-    work.defer = !anvil_gpu_ballot(group, !work.defer); /* one lane that rings does so for all */
+    work.defer &= !anvil_gpu_ballot(group, !work.defer); /* one lane that rings does so for all */
 
     /* A spare unit aligns wide slots, and lets a call with no packets ring for deferred ones. */
     const uint64_t slot_bytes = anvil_slot_bytes(work.kind);

@@ -156,24 +156,20 @@ ANVIL_DEVICE int anvil_await_room(struct anvil_producer *producer, uint64_t star
 /* Many may be ahead here too, so the deadline counts from the end of the last turn. */
 ANVIL_DEVICE int anvil_await_turn(const struct anvil_producer *producer, uint64_t start)
 {
-    for (uint64_t last = start, moved = 0;;) {
-        uint64_t failure = anvil_gpu_load(&producer->channel->failure);
-        uint64_t published = anvil_gpu_load(&producer->channel->published);
+    uint64_t last = start, moved = 0, published;
 
-        if (published == start)
-            return 0;
-        if (failure)
-            return -EIO;
+    for (;;) {
+        uint64_t failure = anvil_gpu_load(&producer->channel->failure);
+        published = anvil_gpu_load(&producer->channel->published);
 
         uint64_t now = anvil_gpu_now_ns();
-        if (published != last) {
-            last = published;
-            moved = now;
-        }
-        if (now - moved >= producer->queue.timeout_ns)
-            return anvil_give_up(producer, start, ANVIL_CAUSE_NO_TURN);
+        moved = published == last ? moved : now;
+        last = published;
+        if ((published == start) | (failure != 0) | (now - moved >= producer->queue.timeout_ns))
+            break;
         anvil_back_off(now - moved);
     }
+    return published == start ? 0 : anvil_give_up(producer, start, ANVIL_CAUSE_NO_TURN);
 }
 
 ANVIL_DEVICE uint64_t anvil_swap_note(const struct anvil_producer *producer, uint64_t cursor,
