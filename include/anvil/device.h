@@ -16,7 +16,7 @@
  *               this lane's is queued; the other lanes and the channel go on.
  *   -ETIMEDOUT  the ring stayed full and the engine still for the context's timeout. That fails
  *               the channel for good: anvil_channel_query and anvil_disconnect tell the host.
- *   -EIO        the channel has failed.
+ *   -EIO        the channel has failed, or the host has given up waiting to disconnect it.
  */
 #ifndef ANVIL_DEVICE_H
 #define ANVIL_DEVICE_H
@@ -124,7 +124,8 @@ ANVIL_DEVICE int anvil_device_barrier(struct anvil_device_channel *channel)
 
 /*
  * Waits until *counter >= target; the caller can then read the data sent ahead of the signal.
- * A timeout of 0 polls. -ETIMEDOUT cancels and fails nothing.
+ * A timeout of 0 polls. -ETIMEDOUT cancels and fails nothing. The counter must be uncached, as
+ * those of anvil_counter_create are: in memory from hipMalloc, the wait may never see it change.
  */
 ANVIL_DEVICE int anvil_device_wait(const uint64_t *counter, uint64_t target, uint64_t timeout_ns)
 {
