@@ -29,7 +29,24 @@ int domain_open(struct domain *domain, const struct rails *rails, unsigned index
 void domain_close(struct domain *domain)
 {
     fabric_close(domain->domain);
-    fabric_close(domain->fabric);
+    if (!domain->is_private)
+        fabric_close(domain->fabric);
+}
+
+int domain_for_endpoint(const struct domain *shared, struct domain *own,
+                        const struct domain **domain)
+{
+    const struct rail *rail = shared->rail;
+    const char *provider = rail->info->fabric_attr->prov_name;
+
+    *domain = shared;
+    if (strcmp(provider, "tcp") != 0 && strcmp(provider, "net") != 0)
+        return 0;
+    *own = (struct domain){rail, shared->platform, shared->fabric, .is_private = true};
+    *domain = own;
+
+    int rc = fi_domain(own->fabric, rail->info, &own->domain, NULL);
+    return rc ? fabric_fail(rc, "open a domain", rail->nic->name) : 0;
 }
 
 /* Where we choose the key, it is as random as its size allows. */

@@ -10,16 +10,30 @@ struct domain {
     const struct anvil_net_platform *platform;
     struct fid_fabric *fabric;
     struct fid_domain *domain;
+    bool is_private; /* to one endpoint; the fabric is then borrowed */
 };
 
 /* Release it with domain_close, even after a failure. */
 int domain_open(struct domain *domain, const struct rails *rails, unsigned index);
 void domain_close(struct domain *domain);
 
-/* Whether a registration serves one endpoint, and not the whole domain. */
+/*
+ * The domain for a new endpoint: the rail's, or one of its own, which this opens in `own`. The TCP
+ * provider goes on using a closed endpoint if a call to it was half answered, until its domain
+ * ends.
+ */
+int domain_for_endpoint(const struct domain *shared, struct domain *own,
+                        const struct domain **domain);
+
 static inline bool domain_binds_memory(const struct domain *domain)
 {
     return domain->rail->info->domain_attr->mr_mode & FI_MR_ENDPOINT;
+}
+
+/* Whether a registration serves one endpoint, and must end with it. */
+static inline bool domain_registers_per_endpoint(const struct domain *domain)
+{
+    return domain->is_private || domain_binds_memory(domain);
 }
 
 /* What a peer needs to reach memory: `base` plus an offset is an address under `key`. */

@@ -57,16 +57,15 @@ static int add_piece(struct link_end *link, const struct place *dst, const struc
 {
     struct chunk *chunk = link->drain.open;
 
-    if (!chunk || chunk->piece_count == MAX_PIECES ||
+    if (!chunk || chunk->piece_count >= MAX_PIECES ||
         piece->bytes > chunk->capacity - chunk->bytes || !are_alike(&chunk->dst, dst) ||
         !are_alike(&chunk->src, src)) {
         bool direct = (dst->kind == PLACE_PEER) != (src->kind == PLACE_PEER) &&
                       place_is_direct(link, dst) && place_is_direct(link, src);
         int rc = open_chunk(link, dst, src);
 
-        if (rc)
+        if (!(chunk = link->drain.open))
             return rc;
-        chunk = link->drain.open;
         chunk->capacity = schedule_chunk_bytes(link, piece->bytes, !direct);
         piece->bytes = anvil_min(piece->bytes, chunk->capacity);
     }

@@ -130,9 +130,9 @@ int endpoint_open(const struct domain *domain, struct endpoint **endpoint)
 
     if (!opened)
         return fail_no_memory("an endpoint");
-    opened->domain = domain;
     opened->wait_fd = -1;
-    if ((rc = open_objects(opened)) || (rc = open_buffers(opened)) ||
+    if ((rc = domain_for_endpoint(domain, &opened->own_domain, &opened->domain)) ||
+        (rc = open_objects(opened)) || (rc = open_buffers(opened)) ||
         (rc = post_receives(opened))) {
         endpoint_close(opened);
         return rc;
@@ -150,6 +150,7 @@ void endpoint_close(struct endpoint *endpoint)
     fabric_close(endpoint->av);
     fabric_close(endpoint->cq);
     fabric_close(endpoint->wait_set);
+    domain_close(&endpoint->own_domain);
     free(endpoint->buffers);
     free(endpoint);
 }

@@ -30,6 +30,7 @@ struct operation {
 
 struct endpoint {
     const struct domain *domain;
+    struct domain own_domain; /* zeros where it uses the rail's */
     struct fid_ep *ep;
     struct fid_cq *cq;
     struct fid_av *av;

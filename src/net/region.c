@@ -101,7 +101,7 @@ int region_register(struct region *region, const struct endpoint *endpoint,
                     const struct registration **registration)
 {
     const struct domain *domain = endpoint->domain;
-    const void *scope = domain_binds_memory(domain) ? (const void *)endpoint : domain;
+    const void *scope = domain_registers_per_endpoint(domain) ? (const void *)endpoint : domain;
     struct region_registration *entry;
 
     SLIST_FOREACH(entry, &region->registrations, listed)
@@ -128,7 +128,7 @@ void regions_unbind(struct worker *worker, const struct endpoint *endpoint)
 {
     struct region *region;
 
-    if (domain_binds_memory(endpoint->domain))
+    if (domain_registers_per_endpoint(endpoint->domain))
         LIST_FOREACH(region, &worker->regions, listed)
             unregister(region, endpoint);
 }

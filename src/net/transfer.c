@@ -39,8 +39,9 @@ int chunk_request(struct link_end *link, struct chunk *chunk)
 {
     struct message message;
     struct wire_request *request = &message.request;
+    const bool asks = chunk->asked || chunk_step(chunk) == STEP_LOOK_UP;
 
-    if (chunk_step(chunk) == STEP_LOOK_UP)
+    if (asks && !chunk->asked)
         chunk->asked = chunk->dst.grant;
     if (!chunk->sequence)
         chunk->sequence = ++link->sequence;
@@ -48,7 +49,7 @@ int chunk_request(struct link_end *link, struct chunk *chunk)
     message.kind = MESSAGE_REQUEST;
     request->sequence = chunk->sequence;
     request->slot = (uint16_t)chunk->slot;
-    if (chunk->asked) {
+    if (asks) {
         request->kind = REQUEST_KEY;
         request->region = chunk->asked->name;
     } else {

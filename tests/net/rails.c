@@ -184,6 +184,15 @@ Test(rail, ipv6_rails_get_the_same_numbers_however_the_nodes_name_them)
     }
 }
 
+/* Soft-RoCE makes no new connection on a link that has been down, so there it drops packets. */
+static void set_rail(struct peer *peer, bool works)
+{
+    if (!getenv("TEST_RAILS"))
+        shell(peer, "ip link set r0 %s", works ? "up" : "down");
+    else
+        shell(NULL, "ip rule %s priority 5 iif s0 blackhole", works ? "del" : "add");
+}
+
 Test(rail, work_leaves_a_dead_rail_and_returns_and_no_signal_counts_twice)
 {
     struct peer *peer = join_by_two_rails();
@@ -193,7 +202,7 @@ Test(rail, work_leaves_a_dead_rail_and_returns_and_no_signal_counts_twice)
         assert_ok(anvil_copy_signal(peer->channel, peer->memory, sources[i % 2], MiB,
                                     peer->counters, 1, NULL));
     assert_ok(anvil_counter_wait(context, peer->window->counters, 2, PATIENCE));
-    shell(peer, "ip link set %s down", getenv("TEST_RAILS") ? "s0" : "r0");
+    set_rail(peer, false);
     assert_ok(anvil_copy(peer->channel, peer->memory, sources[0], PEER_BYTES, NULL));
     finish(peer->channel);
     cr_assert_eq(peer->window->counters[0], 20);
@@ -201,9 +210,7 @@ Test(rail, work_leaves_a_dead_rail_and_returns_and_no_signal_counts_twice)
     cr_assert(lane_of(peer, 0).failures && !lane_of(peer, 0).up);
 
     const uint64_t before = lane_of(peer, 0).bytes;
-    shell(peer, "%s",
-          getenv("TEST_RAILS") ? "ip link set s0 up; ip route add 10.7.0.1 dev s0 table 50"
-                               : "ip link set r0 up");
+    set_rail(peer, true);
     while (!lane_of(peer, 0).up)
         usleep(10000);
     assert_ok(anvil_copy(peer->channel, peer->memory, sources[1], PEER_BYTES, NULL));
