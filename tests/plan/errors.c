@@ -181,7 +181,7 @@ static int note_channel_error(struct anvil_context *unused, void *resource)
 Test(plan_errors, close_stops_all_under_one_deadline_before_it_frees_what_any_owns)
 {
     enum {
-        STUCK = 40 /* a timeout each would take 20 s */
+        STUCK = 24 /* a timeout each would take 12 s */
     };
     struct witness witness;
 
