@@ -101,7 +101,7 @@ static void take_queues(int device, int left)
 
     while (!anvil_connect(context, gpus[device], gpus[device], NULL, 1, &channels[count]))
         count++;
-    while (left--)
+    while (count && left--)
         assert_ok(anvil_disconnect(channels[--count]));
 }
 
