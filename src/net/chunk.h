@@ -88,13 +88,13 @@ int chunk_our_slot(struct link_end *link, const struct chunk *chunk, char **slot
 /* ---- Steps on the network: transfer.c ---- */
 
 /* The chunk has a lane. -EAGAIN: it cannot go on now. */
-int chunk_request(struct link_end *link, struct chunk *chunk);
-int chunk_transfer(struct link_end *link, struct chunk *chunk);
+__attribute__((nonnull)) int chunk_request(struct link_end *link, struct chunk *chunk);
+__attribute__((nonnull)) int chunk_transfer(struct link_end *link, struct chunk *chunk);
 
 void chunk_delivered(struct chunk *chunk);
 void chunk_answered(struct link_end *link, struct lane *lane, const struct wire_reply *reply);
 
 /* A provider that reconnects by itself may drop a request or its reply, and report nothing. */
-void chunks_ask_again(struct link_end *link);
+__attribute__((nonnull)) void chunks_ask_again(struct link_end *link);
 
 #endif

@@ -67,6 +67,7 @@ static int add_piece(struct link_end *link, const struct place *dst, const struc
         if (!(chunk = link->drain.open))
             return rc;
         chunk->capacity = schedule_chunk_bytes(link, piece->bytes, !direct);
+        chunk->piece_count = 0;
         piece->bytes = anvil_min(piece->bytes, chunk->capacity);
     }
     chunk->pieces[chunk->piece_count++] = *piece;

@@ -1,5 +1,7 @@
 #include "net/endpoint.h"
 
+#include "base/deadline.h"
+
 #include <anvil/detail/inline.h>
 
 #include <rdma/fi_cm.h>
@@ -7,6 +9,9 @@
 
 #include <stdlib.h>
 #include <string.h>
+
+#define QUIET_NS     (2 * NS_PER_MS)
+#define MAX_DRAIN_NS (50 * NS_PER_MS)
 
 static int endpoint_fail(const struct endpoint *endpoint, long result, const char *doing)
 {
@@ -141,8 +146,31 @@ int endpoint_open(const struct domain *domain, struct endpoint **endpoint)
     return 0;
 }
 
+/* While it closes, rxm hands the buffer of any unread message to the connection that it has freed.
+ */
+static void drain_before_closing(struct endpoint *endpoint)
+{
+    struct deadline limit = deadline_in(MAX_DRAIN_NS), quiet = deadline_in(QUIET_NS);
+    bool waited = false;
+
+    while (deadline_left(&limit)) {
+        ssize_t count = fi_cq_read(endpoint->cq, endpoint->completions, COMPLETION_BATCH);
+
+        if (count == -FI_EAVAIL)
+            fi_cq_readerr(endpoint->cq, &(struct fi_cq_err_entry){0}, 0);
+        if (count != -FI_EAGAIN)
+            quiet = deadline_in(QUIET_NS);
+        else if (waited)
+            return;
+        waited = !deadline_pause(&quiet);
+    }
+}
+
 void endpoint_close(struct endpoint *endpoint)
 {
+    if (endpoint->name.length &&
+        strcmp(endpoint->domain->rail->info->fabric_attr->prov_name, "verbs;ofi_rxm") == 0)
+        drain_before_closing(endpoint);
     if (domain_binds_memory(endpoint->domain))
         domain_unregister(&endpoint->registration);
     fabric_close(endpoint->ep);

@@ -32,9 +32,11 @@ void link_end(struct link_end *link, int rc)
     link->ended = rc;
     link->worker->moved = true;
     note_cause(link);
+    /* If it is lost, the session times out. One that has said its own is closing already. */
+    for (unsigned i = 0; i < link->lane_count && rc != -ESHUTDOWN; i++)
+        if (link->lanes[i].endpoint)
+            endpoint_send(link->lanes[i].endpoint, &goodbye);
     for (struct lane *lane = link->lanes; lane < link->lanes + link->lane_count; lane++) {
-        if (lane->endpoint)
-            endpoint_send(lane->endpoint, &goodbye); /* if it is lost, the session times out */
         worker_discard(link->worker, &lane->endpoint);
         if (lane->dial)
             dial_cancel(lane->dial);
@@ -129,7 +131,7 @@ static void receive(struct link_end *link, struct lane *lane, const struct messa
     } else if (message->kind == MESSAGE_REVOKE) {
         grant_revoke(link, message->region);
     } else if (message->kind == MESSAGE_GOODBYE) {
-        link_end(link, fail(ECONNRESET, "the peer has closed its net"));
+        link_end(link, fail(ESHUTDOWN, "the peer has closed its net"));
     }
 }
 

@@ -17,8 +17,9 @@ static void describe_copy(const struct link_end *link, const struct chunk *chunk
         request->signal = (struct wire_signal){
             chunk->counter.grant->name, chunk->counter_address - chunk->counter.start, chunk->add};
     }
-    if (!(request->piece_count = (uint16_t)chunk->piece_count))
-        return;
+    if (!place->grant)
+        return; /* a signal alone */
+    request->piece_count = (uint16_t)chunk->piece_count;
     request->region = place->grant->name;
 
     char *payload = request_payload(request);
