@@ -92,8 +92,16 @@ static void copy(const char *source, size_t bytes)
     for (size_t done = 0; done < bytes || in_flight; progress())
         while (done < bytes && in_flight < IN_FLIGHT) {
             size_t chunk = bytes - done < CHUNK_BYTES ? bytes - done : CHUNK_BYTES;
-            ssize_t status = fi_write(endpoint, source + done, chunk, fi_mr_desc(region), peer,
-                                      theirs.base + done, theirs.key, NULL);
+            const struct fi_msg_rma write = {
+                .msg_iov = &(struct iovec){(char *)source + done, chunk},
+                .desc = &(void *){fi_mr_desc(region)},
+                .iov_count = 1,
+                .addr = peer,
+                .rma_iov = &(struct fi_rma_iov){theirs.base + done, chunk, theirs.key},
+                .rma_iov_count = 1,
+            };
+            /* Plain fi_write does not wait for delivery in every provider, whatever the hints. */
+            ssize_t status = fi_writemsg(endpoint, &write, FI_COMPLETION | FI_DELIVERY_COMPLETE);
 
             if (status == -FI_EAGAIN)
                 break;
