@@ -1,7 +1,8 @@
 /*
  * Two simpler ways for a kernel to post a copy, written from their descriptions with anvil's own
  * primitives. Both commit in the order of their reservations. They check and release nothing, and
- * wait for ever.
+ * wait for ever. Both wait after the write cursor and after the doorbell, as anvil does. mori's
+ * newer code does not, and trusts those stores to land in order; without the waits it is faster.
  */
 #ifndef ANVIL_TESTS_DEVICE_BASELINES_H
 #define ANVIL_TESTS_DEVICE_BASELINES_H
