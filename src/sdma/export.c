@@ -2,6 +2,7 @@
 
 #include "sdma/lease.h"
 #include "sdma/remote.h"
+#include "sdma/spans.h"
 
 #include <anvil/detail/tiling.h>
 
@@ -14,6 +15,7 @@ struct exports {
     struct exported *slots; /* a free one names the next free one */
     uint64_t count, capacity;
     uint64_t first_free;
+    struct spans *by_address;
 };
 
 static int create_exports(struct anvil_context *context)
@@ -40,6 +42,7 @@ void exports_close(struct anvil_context *context)
     for (uint64_t slot = 0; slot < exports->count; slot++)
         atomic_store(&exports->table.leases[slot], 0);
     lease_table_destroy(&exports->table);
+    spans_free(exports->by_address);
     free(exports->slots);
     free(exports);
 }
@@ -65,6 +68,12 @@ static int take_slot(struct exports *exports, uint64_t *slot)
     return 0;
 }
 
+static void free_slot(struct exports *exports, uint64_t slot)
+{
+    exports->slots[slot] = (struct exported){.name.slot = exports->first_free};
+    exports->first_free = slot;
+}
+
 /* Enters the export, and notes its place in `body`. */
 static int enter(struct anvil_context *context, struct handle_body *body)
 {
@@ -72,7 +81,13 @@ static int enter(struct anvil_context *context, struct handle_body *body)
     int rc = context->exports ? 0 : create_exports(context);
     struct exports *exports = context->exports;
 
-    if (!rc && !(rc = take_slot(exports, &body->name.slot))) {
+    if (!rc && !(rc = take_slot(exports, &body->name.slot)) &&
+        !spans_add(&exports->by_address, body->address, body->address + body->bytes,
+                   body->name.slot)) {
+        free_slot(exports, body->name.slot);
+        rc = fail_no_memory("the list of exports");
+    }
+    if (!rc) {
         body->lease_table = exports->table.id;
         exports->slots[body->name.slot] =
             (struct exported){body->name, (char *)body->address, body->bytes, body->gpu};
@@ -110,20 +125,15 @@ int exports_find(struct anvil_context *context, const struct export_name *name,
 
 bool exports_find_at(struct anvil_context *context, const char *address, struct exported *exported)
 {
-    size_t most = 0;
+    uint64_t slot;
 
     pthread_mutex_lock(&context->mutex);
-    for (uint64_t i = 0; context->exports && i < context->exports->count; i++) {
-        const struct exported *slot = &context->exports->slots[i];
-        size_t offset = (uintptr_t)address - (uintptr_t)slot->address;
-
-        if (offset < slot->bytes && slot->bytes - offset > most) {
-            most = slot->bytes - offset;
-            *exported = *slot;
-        }
-    }
+    const struct exports *exports = context->exports;
+    bool found = exports && spans_find(exports->by_address, (uintptr_t)address, &slot);
+    if (found)
+        *exported = exports->slots[slot];
     pthread_mutex_unlock(&context->mutex);
-    return most;
+    return found;
 }
 
 static int refuse_kind(const void *memory, enum memory_kind kind)
@@ -205,8 +215,8 @@ int anvil_unexport(struct anvil_context *context, const struct anvil_handle *han
     struct exports *exports = context->exports;
     if (!(rc = find_locked(exports, &body.name, &exported))) {
         atomic_store(&exports->table.leases[body.name.slot], 0);
-        exports->slots[body.name.slot] = (struct exported){.name.slot = exports->first_free};
-        exports->first_free = body.name.slot;
+        spans_remove(&exports->by_address, (uintptr_t)exported.address, body.name.slot);
+        free_slot(exports, body.name.slot);
     }
     pthread_mutex_unlock(&context->mutex);
     return rc ? rc : remote_withdraw(context, &exported);

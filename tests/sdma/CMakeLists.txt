@@ -1,5 +1,7 @@
 anvil_add_test(encoding NO_GPU SOURCES encoding.c ${PROJECT_SOURCE_DIR}/src/sdma/ranges.c
                LIBRARIES anvil_base)
+anvil_add_test(spans NO_GPU SOURCES spans.c ${PROJECT_SOURCE_DIR}/src/sdma/spans.c
+               LIBRARIES anvil_base)
 
 set(libraries anvil_test_node anvil rocm::hsa)
 anvil_add_test(conformance ADVERSARIAL SOURCES copy.c batch.c programs.c LIBRARIES ${libraries})
