@@ -31,6 +31,18 @@ static int report_failure(void *engine)
     return rc ? fail(-rc, "%s", link->cause) : 0;
 }
 
+static void halt(void *engine)
+{
+    struct link_end *link = engine;
+    char error[ERROR_TEXT_BYTES];
+
+    snprintf(error, sizeof error, "%s", anvil_last_error());
+    worker_lock(link->worker);
+    link_fail(link, -ECANCELED);
+    worker_unlock(link->worker);
+    anvil_set_error("%s", error);
+}
+
 static void destroy(void *engine)
 {
     struct link_end *link = engine;
@@ -56,8 +68,11 @@ static void destroy(void *engine)
     anvil_set_error("%s", error);
 }
 
-static const struct engine_hooks hooks = {
-    .rung = on_doorbell, .progress = on_wait, .failure = report_failure, .stop = destroy};
+static const struct engine_hooks hooks = {.rung = on_doorbell,
+                                          .progress = on_wait,
+                                          .failure = report_failure,
+                                          .halt = halt,
+                                          .stop = destroy};
 
 static int create(struct worker *worker, anvil_gpu_t local, const struct wire_address *ours,
                   const struct wire_address *peer, struct link_end **created)

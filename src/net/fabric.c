@@ -57,7 +57,7 @@ int fabric_fail(long result, const char *doing, const char *nic)
 {
     int code = (int)-result;
 
-    return fail(code > 0 && code < FI_ERRNO_OFFSET ? code : EIO,
+    return fail(code > 0 && code < FI_ERRNO_OFFSET && code != EAGAIN ? code : EIO,
                 "libfabric could not %s on %s: %s (FI_LOG_LEVEL=warn tells more)", doing, nic,
                 libfabric.strerror(code));
 }

@@ -24,7 +24,7 @@ extern struct libfabric libfabric;
 
 int fabric_load(void);
 
-/* The negative errno for a negative result of libfabric, with its sentence. */
+/* The negative errno for a negative result of libfabric, with its sentence. Never -EAGAIN. */
 int fabric_fail(long result, const char *doing, const char *nic);
 
 /* Closes any object of libfabric, unless it is NULL. */

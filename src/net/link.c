@@ -29,7 +29,7 @@ void link_end(struct link_end *link, int rc)
 
     if (link->ended)
         return;
-    link->ended = rc;
+    link->ended = rc == -EAGAIN ? -EIO : rc; /* which here means "later" */
     link->worker->moved = true;
     note_cause(link);
     /* If it is lost, the session times out. One that has said its own is closing already. */

@@ -68,13 +68,14 @@ void staging_release(struct worker *worker, struct region *staging)
     deallocate(worker, memory);
 }
 
+/* anvil_disconnect would wait for the locks of plans, whose holders may be waiting for ours. */
 static void free_mover(struct mover *mover)
 {
     anvil_batch_destroy(mover->batch);
     if (mover->outward)
-        anvil_disconnect(mover->outward);
+        anvil_remote_abandon(mover->outward);
     if (mover->inward)
-        anvil_disconnect(mover->inward);
+        anvil_remote_abandon(mover->inward);
     free(mover);
 }
 

@@ -26,6 +26,7 @@ struct engine_hooks {
     void (*rung)(void *engine); /* by the host; a kernel only stores to the doorbell */
     bool (*progress)(void *engine, bool about_to_sleep);
     int (*failure)(void *engine); /* 0, or the error that ended it, recorded with fail() */
+    void (*halt)(void *engine);   /* on return it touches no memory that a packet names */
     void (*stop)(void *engine);   /* on return it no longer touches the ring */
 };
 

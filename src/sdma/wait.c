@@ -27,7 +27,9 @@ int channel_fail(struct anvil_channel *channel, int rc)
 void channel_halt(struct anvil_channel *channel, int rc)
 {
     channel_fail(channel, rc);
-    if (!channel->hooks && !queue_halt(&channel->queue))
+    if (channel->hooks)
+        channel->hooks->halt(channel->hooks_user);
+    else if (!queue_halt(&channel->queue))
         context_log(channel->context, ANVIL_LOG_ERROR,
                     "the driver would not stop %s, so its engine may be hung: see dmesg",
                     channel->name);

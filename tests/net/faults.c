@@ -4,12 +4,15 @@
 #include "net/wire.h"
 #include "support/random.h"
 
+#include <anvil/plan.h>
+
 #include <rdma/fi_endpoint.h>
 #include <rdma/fi_errno.h>
 #include <rdma/fi_rma.h>
 
 #include <pthread.h>
 #include <stdatomic.h>
+#include <unistd.h>
 
 TestSuite(fault, .fini = part, .timeout = 240);
 
@@ -79,11 +82,11 @@ static int wrap_endpoint(void *user, const struct fi_info *info, struct fid_ep *
     return 0;
 }
 
+static const struct anvil_net_platform wrapped = {sizeof wrapped,
+                                                  .configure_endpoint = wrap_endpoint};
+
 static struct peer *join_wrapped(void)
 {
-    static const struct anvil_net_platform wrapped = {sizeof wrapped,
-                                                      .configure_endpoint = wrap_endpoint};
-
     return join_new_peer(
         (struct setup){.platform = &wrapped, .rail_timeout_ns = 300 * MILLISECOND});
 }
@@ -222,7 +225,65 @@ Test(fault, a_stripe_that_keeps_failing_is_given_up_and_sends_no_signal)
     fail_one_stripe("times that it was tried");
 }
 
+static atomic_bool dawdling, stopped, wrote_late;
+
+static ssize_t dawdle(struct fi_rma_iov *target, uint64_t flags)
+{
+    (void)target, (void)flags;
+    if (!atomic_exchange(&dawdling, true))
+        for (int ms = 0; ms < 400 && !stopped; ms++)
+            usleep(1000);
+    wrote_late |= stopped;
+    return 0;
+}
+
+Test(fault, a_plan_that_is_stopped_posts_nothing_more)
+{
+    struct peer *peer = join_new_peer((struct setup){
+        .platform = &wrapped, .timeout_ns = 50 * MILLISECOND, .rail_timeout_ns = PATIENCE});
+    struct anvil_plan *plan;
+
+    on_write = dawdle;
+    assert_ok(anvil_plan_create(context, &plan));
+    anvil_plan_copy(plan, peer->channel, peer->memory, new_pattern(1), PEER_BYTES);
+    anvil_plan_take(plan, peer->channel, new_counters(HOST, 1), 1);
+    assert_ok(anvil_plan_finish(plan));
+    assert_ok(anvil_plan_launch(plan, NULL));
+    while (!dawdling)
+        usleep(1000);
+    assert_error(anvil_plan_destroy(plan), ETIMEDOUT, "work lost");
+    stopped = true;
+    assert_channel_fails(peer, "timed out");
+    cr_assert(!wrote_late);
+}
+
 /* ---- Messages ---- */
+
+static ssize_t refuse_for_now(struct message *message, size_t *bytes)
+{
+    if (message->kind == MESSAGE_REPLY) {
+        message->reply.error = EAGAIN;
+        strcpy(message->reply.cause, "no pages could be locked");
+        *bytes = message_bytes(message);
+    }
+    return 0;
+}
+
+static int refuse_requests(void *unused)
+{
+    (void)unused;
+    on_send = refuse_for_now;
+    return 0;
+}
+
+Test(fault, a_refusal_with_eagain_fails_the_channel_as_any_other_does)
+{
+    struct peer *peer = join_wrapped();
+
+    peer_call(peer, refuse_requests, NULL, 0);
+    assert_ok(anvil_signal(peer->channel, peer->counters, 1, NULL));
+    assert_channel_fails(peer, "no pages could be locked");
+}
 
 static ssize_t lose_second_reply(struct message *message, size_t *bytes)
 {
@@ -305,8 +366,6 @@ static ssize_t spoil_token(struct message *message, size_t *bytes)
 
 Test(fault, a_caller_without_the_address_is_not_admitted)
 {
-    static const struct anvil_net_platform wrapped = {sizeof wrapped,
-                                                      .configure_endpoint = wrap_endpoint};
     struct peer *peer = join_new_peer((struct setup){.platform = &wrapped,
                                                      .timeout_ns = 1500 * MILLISECOND,
                                                      .rail_timeout_ns = 300 * MILLISECOND});
