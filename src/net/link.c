@@ -43,9 +43,30 @@ void link_end(struct link_end *link, int rc)
     }
 }
 
+/* Our goodbye may be stuck behind the same writes, so the next hello to that peer repeats it. */
+static void note_abandoned(const struct link_end *link)
+{
+    struct anvil_net *net = link->worker->net;
+    struct abandoned_session *entry = &net->abandoned[net->abandoned_count++ % MAX_ABANDONED];
+
+    entry->id = link->session;
+    entry->peer_token = link->peer.token[0];
+}
+
+static void list_abandoned(const struct link_end *link, uint64_t *ids)
+{
+    const struct abandoned_session *entries = link->worker->net->abandoned;
+
+    for (unsigned i = 0; i < MAX_ABANDONED; i++)
+        if (entries[i].peer_token == link->peer.token[0])
+            *ids++ = entries[i].id;
+}
+
 void link_fail(struct link_end *link, int rc)
 {
     link_end(link, rc);
+    if (!TAILQ_EMPTY(&link->busy))
+        note_abandoned(link);
     chunks_abandon(link);
     atomic_store(&link->failed, link->ended); /* only now: the caller may free its buffers */
     if (link->channel)
@@ -166,7 +187,7 @@ static void dial_failed(struct link_end *link, struct lane *lane)
 static void start_dial(struct link_end *link, struct lane *lane)
 {
     struct worker *worker = link->worker;
-    const struct message hello = {
+    struct message hello = {
         .session = link->session,
         .kind = MESSAGE_HELLO,
         .hello = {.token = {link->peer.token[0], link->peer.token[1]},
@@ -183,6 +204,7 @@ static void start_dial(struct link_end *link, struct lane *lane)
                                      << lane->failed_dials % 3
                                : worker->net->peer_ticks - PING_TICKS;
 
+    list_abandoned(link, hello.hello.abandoned);
     if (dial_start(worker, &worker->domains[lane->pair.rail],
                    &link->peer.rails[lane->pair.peer_rail].listener, &hello, ticks * TICK_NS,
                    &lane->dial))

@@ -20,6 +20,12 @@ struct anvil_net {
     struct worker *listener;        /* the first worker, which serves all peers */
     struct worker *_Atomic workers; /* the list only grows */
     pthread_mutex_t growth;
+
+    /* The latest sessions whose links failed with chunks under way. Any worker may add one. */
+    struct abandoned_session {
+        _Atomic uint64_t id, peer_token;
+    } abandoned[MAX_ABANDONED];
+    atomic_uint abandoned_count;
 };
 
 #endif

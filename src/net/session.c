@@ -156,12 +156,21 @@ static void serve(struct session *session, bool tick)
 
 /* ---- Admitting callers ---- */
 
+static struct session *known_session(struct worker *worker, uint64_t id)
+{
+    struct session *session;
+
+    LIST_FOREACH(session, &worker->sessions, listed)
+        if (session->id == id)
+            break;
+    return session;
+}
+
 static int find_session(struct worker *worker, const struct message *message,
                         struct session **found)
 {
-    LIST_FOREACH(*found, &worker->sessions, listed)
-        if ((*found)->id == message->session)
-            return 0;
+    if ((*found = known_session(worker, message->session)))
+        return 0;
     if (message->hello.resumes)
         return fail(ESTALE, "its session has ended");
     if (!(*found = calloc(1, sizeof **found)))
@@ -183,6 +192,9 @@ static int admit(struct worker *worker, const struct domain *domain, const struc
 
     if ((hello->token[0] ^ token[0]) | (hello->token[1] ^ token[1]))
         return fail(EACCES, "it has another net's address");
+    for (unsigned i = 0; i < MAX_ABANDONED && hello->abandoned[i]; i++)
+        if ((session = known_session(worker, hello->abandoned[i])))
+            destroy(session);
     if ((rc = find_session(worker, message, &session)))
         return rc;
 

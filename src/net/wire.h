@@ -22,6 +22,7 @@ enum {
 
     MAX_PIECES = 64,
     MAX_PAYLOAD_BYTES = 2048,
+    MAX_ABANDONED = 256,
 };
 
 /* From fi_getname. */
@@ -73,6 +74,8 @@ struct wire_hello {
     uint32_t resumes;        /* the session must exist: a new one would forget what was done */
     uint32_t patience_ticks; /* of silence, after which the session ends */
     struct wire_name caller;
+    /* Sessions to end first, up to a 0: writes of their failed links may still be on the way. */
+    uint64_t abandoned[MAX_ABANDONED];
 };
 
 /*

@@ -1,6 +1,8 @@
 /* Several rails, as veth pairs between network namespaces that end with the test. */
 #include "peer.h"
 
+#include "net/wire.h"
+
 #include <anvil/topology.h>
 
 #include <sched.h>
@@ -219,6 +221,19 @@ Test(rail, work_leaves_a_dead_rail_and_returns_and_no_signal_counts_twice)
     cr_assert_eq(memcmp(peer->window->memory, sources[1], PEER_BYTES), 0);
 }
 
+/* The kernel holds on to what is sent on the rail, even once its socket is closed. */
+static void hold_first_rail(void)
+{
+    shell(NULL, "tc qdisc replace dev r0 root tbf rate 8bit burst 1600 limit 1");
+}
+
+static void flush_first_rail(void)
+{
+    shell(NULL, "tc qdisc del dev r0 root;"
+                "while ss -Htn state fin-wait-1 | grep -q .; do sleep 0.05; done");
+    usleep(50000);
+}
+
 Test(rail, an_abandoned_write_never_lands_over_newer_data)
 {
     struct peer *peer = join_by_two_rails();
@@ -226,17 +241,54 @@ Test(rail, an_abandoned_write_never_lands_over_newer_data)
 
     assert_ok(anvil_copy(peer->channel, peer->memory, newer, PEER_BYTES, NULL)); /* for the keys */
     finish(peer->channel);
-    /* The kernel holds on to what was sent on this rail, even once its socket is closed. */
-    shell(NULL, "tc qdisc replace dev r0 root tbf rate 8bit burst 1600 limit 1");
+    hold_first_rail();
     assert_ok(anvil_copy(peer->channel, peer->memory, older, PEER_BYTES, NULL));
     assert_ok(anvil_copy(peer->channel, peer->memory, newer, PEER_BYTES, NULL));
     finish(peer->channel);
     cr_assert(lane_of(peer, 0).failures);
 
-    shell(NULL, "tc qdisc del dev r0 root;"
-                "while ss -Htn state fin-wait-1 | grep -q .; do sleep 0.05; done");
-    usleep(50000);
+    flush_first_rail();
     cr_assert_eq(memcmp(peer->window->memory, newer, PEER_BYTES), 0);
+}
+
+static struct anvil_channel *connect_by_one_rail(const struct peer *peer, unsigned rail)
+{
+    struct anvil_net_address address;
+    struct anvil_channel *channel;
+    struct wire_address body;
+
+    assert_ok(address_open(&peer->card.address, &body));
+    body.rails[0] = body.rails[rail];
+    body.rail_count = 1;
+    address_seal(&body, &address);
+    assert_ok(anvil_net_connect(net, ANVIL_HOST, &address, NULL, 1, &channel));
+    return channel;
+}
+
+Test(rail, nor_does_one_of_a_failed_channel_over_those_of_the_next)
+{
+    const struct setup setup = {
+        .rails = "r*", .timeout_ns = 200 * MILLISECOND, .rail_timeout_ns = PATIENCE};
+    unsigned char *older = new_pattern(1), *newer = new_pattern(2);
+    struct peer *peer = spawn_node();
+
+    for (int i = 0; i < 2; i++)
+        add_rail(peer, i, i, false);
+    await_carriers(peer);
+    join(peer, &setup, &setup);
+
+    struct anvil_channel *channel = connect_by_one_rail(peer, 0);
+    assert_ok(anvil_copy(channel, peer->memory, newer, 8 * KiB, NULL)); /* for the key */
+    finish(channel);
+    hold_first_rail();
+    assert_ok(anvil_copy(channel, peer->memory, older, 8 * KiB, NULL));
+    assert_error(anvil_disconnect(channel), ETIMEDOUT, "work lost");
+
+    channel = connect_by_one_rail(peer, 1);
+    assert_ok(anvil_copy(channel, peer->memory, newer, 8 * KiB, NULL));
+    finish(channel);
+    flush_first_rail();
+    cr_assert_eq(memcmp(peer->window->memory, newer, 8 * KiB), 0);
 }
 
 Test(rail, an_export_is_taken_from_a_peer_that_cannot_answer)
