@@ -69,7 +69,8 @@ void region_destroy(struct worker *worker, struct region *region)
     unregister(region, NULL);
     tdelete(region, &worker->regions_by_name, compare_names);
     LIST_REMOVE(region, listed);
-    worker->leaving_regions -= region->leaving;
+    if (region->leaving)
+        LIST_REMOVE(region, listed_leaving);
     free(region);
 }
 

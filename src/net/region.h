@@ -14,7 +14,7 @@ struct region {
     bool leaving;   /* withdrawn, and waiting for its users to let go */
     unsigned users; /* sessions that know it, and the jobs and chunks that are at work on it */
     SLIST_HEAD(, region_registration) registrations;
-    LIST_ENTRY(region) listed;
+    LIST_ENTRY(region) listed, listed_leaving;
 };
 
 /* For tsearch, over structs that begin with a struct export_name. */

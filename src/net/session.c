@@ -47,9 +47,9 @@ void session_say_goodbye(struct session *session)
 
 /* ---- The regions that the peer holds ---- */
 
-static bool is_held_and_leaving(struct session *session, const struct region *region)
+static bool is_held(struct session *session, const struct region *region)
 {
-    return region->leaving && tfind(region, &session->regions, compare_names);
+    return tfind(region, &session->regions, compare_names);
 }
 
 static void let_go(void *region)
@@ -67,8 +67,8 @@ void session_revoke(struct session *session)
 {
     struct region *region;
 
-    LIST_FOREACH(region, &session->worker->regions, listed)
-        if (is_held_and_leaving(session, region))
+    LIST_FOREACH(region, &session->worker->leaving, listed_leaving)
+        if (is_held(session, region))
             send_on_all_lanes(
                 session, &(struct message){.kind = MESSAGE_REVOKE, .region = region->memory.name});
 }
@@ -77,8 +77,8 @@ void session_evict(struct session *session)
 {
     struct region *region;
 
-    LIST_FOREACH(region, &session->worker->regions, listed)
-        if (is_held_and_leaving(session, region)) {
+    LIST_FOREACH(region, &session->worker->leaving, listed_leaving)
+        if (is_held(session, region)) {
             close_lanes(session);
             release(session, region);
         }
@@ -148,7 +148,7 @@ static void serve(struct session *session, bool tick)
     for (unsigned i = 0; i < MAX_LANES; i++)
         serve_lane(session, &session->lanes[i]);
     jobs_advance(session);
-    if (tick && session->worker->leaving_regions)
+    if (tick)
         session_revoke(session);
     if (session->ended || (tick && ++session->silent_ticks > session->patience_ticks))
         destroy(session);

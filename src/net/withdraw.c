@@ -7,7 +7,7 @@ static void mark_leaving(struct worker *worker, struct region *region)
 {
     if (region && !region->leaving) {
         region->leaving = true;
-        worker->leaving_regions++;
+        LIST_INSERT_HEAD(&worker->leaving, region, listed_leaving);
     }
 }
 
@@ -21,7 +21,7 @@ static void announce(struct worker *worker, const struct export_name *name)
     else
         LIST_FOREACH(region, &worker->regions, listed)
             mark_leaving(worker, region_known(worker, &region->memory.name));
-    if (worker->leaving_regions)
+    if (!LIST_EMPTY(&worker->leaving))
         LIST_FOREACH(session, &worker->sessions, listed)
             session_revoke(session);
 }
@@ -32,7 +32,7 @@ static bool sweep(struct worker *worker, const struct export_name *name, bool by
     struct session *session;
     struct link_end *link;
 
-    if (!worker->leaving_regions)
+    if (LIST_EMPTY(&worker->leaving))
         return true;
     LIST_FOREACH(session, &worker->sessions, listed)
         if (by_force || !session_has_lanes(session))
@@ -40,12 +40,12 @@ static bool sweep(struct worker *worker, const struct export_name *name, bool by
     if (by_force)
         LIST_FOREACH(link, &worker->links, listed)
             link_evict(link);
-    for (struct region *region = LIST_FIRST(&worker->regions), *next; region; region = next) {
-        next = LIST_NEXT(region, listed);
-        if (region->leaving && !region->users)
+    for (struct region *region = LIST_FIRST(&worker->leaving), *next; region; region = next) {
+        next = LIST_NEXT(region, listed_leaving);
+        if (!region->users)
             region_destroy(worker, region);
     }
-    return name ? !region_known(worker, name) : !worker->leaving_regions;
+    return name ? !region_known(worker, name) : LIST_EMPTY(&worker->leaving);
 }
 
 static bool wait_until_gone(struct worker *worker, const struct export_name *name, bool by_force,

@@ -26,9 +26,8 @@ struct worker {
     LIST_HEAD(, endpoint) endpoints;
     LIST_HEAD(, link_end) links;
     LIST_HEAD(, session) sessions;
-    LIST_HEAD(, region) regions;
+    LIST_HEAD(, region) regions, leaving;
     void *regions_by_name;
-    unsigned leaving_regions;
     SLIST_HEAD(, mover) movers;
     void *spare_staging;
 

@@ -56,8 +56,8 @@ bool spans_add(struct spans **spans, uintptr_t start, uintptr_t end, uint64_t id
 
     if (!node)
         return false;
-    *node = (struct spans){start, end, id, checksum_of(&scrambled, sizeof scrambled),
-                           .furthest = node};
+    *node =
+        (struct spans){start, end, id, checksum_of(&scrambled, sizeof scrambled), .furthest = node};
     *spans = insert(*spans, node);
     return true;
 }
