@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #define MAX_PAUSE_NS (20 * NS_PER_MS)
+#define REPEAT_NS    (100 * NS_PER_MS)
 
 struct dial {
     struct worker *worker;
@@ -35,7 +36,7 @@ static int listen_for_welcome(struct dial *dial)
 static int call(struct dial *dial)
 {
     struct deadline deadline = deadline_in(dial->timeout_ns);
-    bool sent = false;
+    uint64_t due_ns = 0; /* a listener that was short of something may admit a later hello */
     int rc;
 
     if ((rc = endpoint_open(dial->domain, &dial->endpoint)) ||
@@ -44,15 +45,18 @@ static int call(struct dial *dial)
     dial->hello.hello.caller = dial->endpoint->name;
     while (!atomic_load(&dial->cancelled) && deadline_left(&deadline)) {
         /* Until it is connected, a provider refuses each send, and each may start a new attempt. */
-        if (!sent && (rc = endpoint_send(dial->endpoint, &dial->hello)) && rc != -EAGAIN)
-            return rc;
-        sent |= !rc;
+        if (deadline.waited_ns >= due_ns) {
+            if (!(rc = endpoint_send(dial->endpoint, &dial->hello)))
+                due_ns = 2 * deadline.waited_ns + REPEAT_NS;
+            else if (rc != -EAGAIN)
+                return rc;
+        }
         if ((rc = listen_for_welcome(dial)))
             return rc < 0 ? rc : 0;
         nanosleep(&(struct timespec){0, (long)anvil_min(deadline.waited_ns / 8, MAX_PAUSE_NS)},
                   NULL);
     }
-    return fail(ETIMEDOUT, "%s on %s", sent ? "no answer" : "no connection",
+    return fail(ETIMEDOUT, "%s on %s", due_ns ? "no answer" : "no connection",
                 dial->domain->rail->nic->name);
 }
 

@@ -200,8 +200,8 @@ static int admit(struct worker *worker, const struct domain *domain, const struc
 
     struct session_lane *lane = &session->lanes[hello->lane];
     if (hello->epoch < lane->first_unused_epoch)
-        return 0; /* it was overtaken by a later call */
-    close_epochs_before(session, lane, hello->epoch + 1);
+        return 0; /* it has been answered, or overtaken by a later call */
+    close_epochs_before(session, lane, hello->epoch);
     if ((rc = endpoint_open(domain, &endpoint)) || (rc = worker_adopt(worker, endpoint)))
         return rc;
     if ((rc = endpoint_aim(endpoint, &hello->caller))) {
@@ -210,6 +210,7 @@ static int admit(struct worker *worker, const struct domain *domain, const struc
     }
     lane->endpoint = endpoint;
     lane->epoch = hello->epoch;
+    lane->first_unused_epoch = hello->epoch + 1;
     lane->owes_welcome = true;
     session->silent_ticks = 0;
     worker->moved = true;
