@@ -239,10 +239,12 @@ static ssize_t dawdle(struct fi_rma_iov *target, uint64_t flags)
 
 Test(fault, a_plan_that_is_stopped_posts_nothing_more)
 {
-    struct peer *peer = join_new_peer((struct setup){
-        .platform = &wrapped, .timeout_ns = 50 * MILLISECOND, .rail_timeout_ns = PATIENCE});
+    const struct setup hasty = {
+        .platform = &wrapped, .timeout_ns = 50 * MILLISECOND, .rail_timeout_ns = PATIENCE};
+    struct peer *peer = spawn_peer();
     struct anvil_plan *plan;
 
+    join(peer, &hasty, &(struct setup){.rail_timeout_ns = 300 * MILLISECOND});
     on_write = dawdle;
     assert_ok(anvil_plan_create(context, &plan));
     anvil_plan_copy(plan, peer->channel, peer->memory, new_pattern(1), PEER_BYTES);

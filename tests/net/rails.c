@@ -275,7 +275,7 @@ Test(rail, nor_does_one_of_a_failed_channel_over_those_of_the_next)
     for (int i = 0; i < 2; i++)
         add_rail(peer, i, i, false);
     await_carriers(peer);
-    join(peer, &setup, &setup);
+    join(peer, &setup, &(struct setup){.rails = "r*"});
 
     struct anvil_channel *channel = connect_by_one_rail(peer, 0);
     assert_ok(anvil_copy(channel, peer->memory, newer, 8 * KiB, NULL)); /* for the key */
