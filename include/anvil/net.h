@@ -83,6 +83,7 @@ int anvil_net_address(struct anvil_net *net, anvil_gpu_t gpu, struct anvil_net_a
  * Between two GPUs of one node this is anvil_connect, so a program need not tell near from far.
  *
  * -EBADMSG: a damaged address. -ENETUNREACH: no rails fit together. -ETIMEDOUT: no answer.
+ * -EMFILE: too few file descriptors.
  */
 int anvil_net_connect(struct anvil_net *net, anvil_gpu_t local,
                       const struct anvil_net_address *peer,

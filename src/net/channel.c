@@ -117,12 +117,16 @@ static int create(struct worker *worker, anvil_gpu_t local, const struct wire_ad
 /* -EAGAIN while no lane is up, and for a little while after if others may follow. */
 static int check_lanes(const struct link_end *link)
 {
-    bool complete = true;
+    bool complete = true, lacks_files = !link->has_been_up;
 
     if (link->ended)
         return fail(-link->ended, "could not connect: %s", link->cause);
-    for (unsigned i = 0; i < link->lane_count; i++)
+    for (unsigned i = 0; i < link->lane_count; i++) {
         complete &= link->lanes[i].has_been_up || link->lanes[i].failed_dials;
+        lacks_files &= link->lanes[i].dial_error == -EMFILE;
+    }
+    if (lacks_files)
+        return fail(EMFILE, "no file descriptors are left for a lane: raise `ulimit -n`");
     return link->has_been_up && (complete || link->ticks > link->worker->net->rail_ticks) ? 0
                                                                                           : -EAGAIN;
 }

@@ -174,9 +174,10 @@ static void poll_lane(struct link_end *link, struct lane *lane)
         link_transfer_failed(link, lane, rc);
 }
 
-static void dial_failed(struct link_end *link, struct lane *lane)
+static void dial_failed(struct link_end *link, struct lane *lane, int rc)
 {
     note_cause(link);
+    lane->dial_error = rc;
     lane->failed_dials++;
     /* A pair that has never worked probably has no route, and is tried ever more seldom. */
     lane->rest_ticks = 1u << (lane->has_been_up || !link->has_been_up
@@ -205,10 +206,12 @@ static void start_dial(struct link_end *link, struct lane *lane)
                                : worker->net->peer_ticks - PING_TICKS;
 
     list_abandoned(link, hello.hello.abandoned);
-    if (dial_start(worker, &worker->domains[lane->pair.rail],
-                   &link->peer.rails[lane->pair.peer_rail].listener, &hello, ticks * TICK_NS,
-                   &lane->dial))
-        dial_failed(link, lane);
+
+    int rc = dial_start(worker, &worker->domains[lane->pair.rail],
+                        &link->peer.rails[lane->pair.peer_rail].listener, &hello, ticks * TICK_NS,
+                        &lane->dial);
+    if (rc)
+        dial_failed(link, lane, rc);
 }
 
 static void finish_dial(struct link_end *link, struct lane *lane)
@@ -217,8 +220,8 @@ static void finish_dial(struct link_end *link, struct lane *lane)
     int rc = dial_finish(lane->dial, &endpoint);
 
     lane->dial = NULL;
-    if (rc || worker_adopt(link->worker, endpoint)) {
-        dial_failed(link, lane);
+    if (rc || (rc = worker_adopt(link->worker, endpoint))) {
+        dial_failed(link, lane, rc);
         return;
     }
     if (lane->has_been_up)

@@ -20,6 +20,7 @@ struct lane {
     bool owes_ping, has_been_up;
     unsigned suspicion;
     unsigned rest_ticks, failed_dials; /* until the next dial, and in a row */
+    int dial_error;                    /* of the last that failed */
     uint64_t delivered_bytes, failures;
 
     /* For schedule.c. */

@@ -127,6 +127,21 @@ Test(channel, bad_input_is_refused_and_loses_nothing)
     cr_assert_eq(memcmp(peer->window->memory, local, PEER_BYTES), 0);
 }
 
+Test(channel, a_lack_of_descriptors_is_not_blamed_on_the_peer)
+{
+    struct peer *peer = join_new_peer((struct setup){0});
+    struct anvil_channel *channel;
+    struct rlimit limit;
+
+    cr_assert_eq(getrlimit(RLIMIT_NOFILE, &limit), 0);
+    cr_assert_eq(setrlimit(RLIMIT_NOFILE, &(struct rlimit){3, limit.rlim_max}), 0);
+
+    int rc = anvil_net_connect(net, ANVIL_HOST, &peer->card.address, NULL, 1, &channel);
+    cr_assert_eq(setrlimit(RLIMIT_NOFILE, &limit), 0);
+    assert_error(rc, EMFILE, "ulimit -n");
+    assert_ok(anvil_net_connect(net, ANVIL_HOST, &peer->card.address, NULL, 1, &channel));
+}
+
 Test(channel, an_import_cannot_be_touched)
 {
     struct peer *peer = join_new_peer((struct setup){0});
