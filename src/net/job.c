@@ -4,7 +4,6 @@
 
 #include <inttypes.h>
 #include <search.h>
-#include <stdio.h>
 #include <string.h>
 
 static int open_inbox(struct session *session)
@@ -136,10 +135,8 @@ static void conclude(struct job *job, int rc)
         job->counter_region->users--;
     job->region = job->counter_region = NULL;
     job->state = JOB_OWES_REPLY;
-    if (rc) {
-        job->reply.error = (uint32_t)-rc;
-        snprintf(job->reply.cause, sizeof job->reply.cause, "%s", anvil_last_error());
-    }
+    if (rc)
+        reply_refuse(&job->reply, rc, anvil_last_error());
 }
 
 static void advance(struct session *session, struct job *job)

@@ -3,6 +3,7 @@
 #include "base/checksum.h"
 #include "base/error.h"
 
+#include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
 
@@ -19,10 +20,15 @@ _Static_assert(offsetof(struct wire_request, pieces) == 88, "a request has no pa
 _Static_assert(sizeof(struct message) <= 4096, "every provider sends this much eagerly");
 
 /* A peer's text ends up in our messages. */
+static bool is_plain(char letter)
+{
+    return letter >= ' ' && letter <= '~';
+}
+
 static bool is_plain_text(const char *text, size_t capacity)
 {
     for (size_t i = 0; i < capacity; i++)
-        if (text[i] < ' ' || text[i] > '~')
+        if (!is_plain(text[i]))
             return !text[i];
     return false;
 }
@@ -66,6 +72,15 @@ int address_open(const struct anvil_net_address *address, struct wire_address *b
     if (!sound)
         return fail(EBADMSG, "the address is damaged: send all %zu of its bytes", sizeof *address);
     return 0;
+}
+
+void reply_refuse(struct wire_reply *reply, int rc, const char *cause)
+{
+    reply->error = (uint32_t)-rc;
+    snprintf(reply->cause, sizeof reply->cause, "%s", cause);
+    for (char *letter = reply->cause; *letter; letter++)
+        if (!is_plain(*letter))
+            *letter = '?';
 }
 
 size_t message_bytes(const struct message *message)

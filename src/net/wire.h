@@ -133,6 +133,9 @@ struct wire_reply {
     char cause[200]; /* sent only with an error */
 };
 
+/* The cause is cut to fit, and made plain: a translated strerror would not pass for sound. */
+void reply_refuse(struct wire_reply *reply, int rc, const char *cause);
+
 struct message {
     uint64_t session; /* random, and the link's choice */
     uint64_t kind;

@@ -192,3 +192,12 @@ Test(fuzz, a_garbled_message_is_refused_or_safe)
     cr_assert(accepted > 20000 && accepted < 180000, "%u", accepted);
     free(message);
 }
+
+Test(wire, a_refusal_is_sound_in_any_language)
+{
+    struct message message = {.kind = MESSAGE_REPLY};
+
+    reply_refuse(&message.reply, -ENOMEM, "Ne peut allouer de la m\xc3\xa9moire");
+    cr_assert(message_is_sound(&message, message_bytes(&message)));
+    cr_assert_str_eq(message.reply.cause, "Ne peut allouer de la m??moire");
+}
