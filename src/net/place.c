@@ -67,7 +67,9 @@ static int find_in_export(struct link_end *link, uint64_t address, struct place 
         return 0;
     place->start = (uintptr_t)memory.address;
     place->end = place->start + memory.bytes;
-    return region_of_export(link->worker, &memory.name, &place->region);
+
+    int rc = region_of_export(link->worker, &memory.name, &place->region);
+    return rc == -ESTALE ? 0 : rc; /* withdrawn this instant, and local memory needs no export */
 }
 
 static int find_locally(struct link_end *link, uint64_t address, uint64_t bytes,
