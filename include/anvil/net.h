@@ -64,7 +64,10 @@ struct anvil_net_options {
 int anvil_net_open(struct anvil_context *context, const struct anvil_net_options *options,
                    struct anvil_net **net);
 
-/* Disconnects the channels on its rails, and cuts off its peers. anvil_close does this too. */
+/*
+ * Disconnects the channels on its rails, and cuts off its peers. anvil_close does this too. No
+ * other thread may be in a call on the context: even a wait on a counter drives the net.
+ */
 int anvil_net_close(struct anvil_net *net);
 
 /* Complete and versioned: send it as bytes. Whoever holds it can connect. */
