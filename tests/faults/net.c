@@ -10,6 +10,7 @@
 #include <rdma/fabric.h>
 
 #include <dirent.h>
+#include <stdlib.h>
 
 enum {
     BYTES = 16 << 10
@@ -73,6 +74,8 @@ static unsigned entries_in(const char *path)
     DIR *folder = opendir(path);
     unsigned count = 0;
 
+    if (!folder)
+        abort();
     while (readdir(folder))
         count++;
     closedir(folder);
