@@ -14,9 +14,6 @@
 enum {
     PAGE_BYTES = 4096,
 
-    /* ROCr packs less into a block with others, and never frees such a block once it is exported.
-     */
-    MIN_MEMORY_BYTES = 2 << 20,
     MIN_STAGING_BYTES = 1 << 20,
     DEFAULT_STAGING_BYTES = 32 << 20,
     MAX_STAGING_BYTES = 1 << 30,
@@ -70,8 +67,7 @@ char *mesh_staging(const struct anvil_mesh *mesh, const struct member *viewer, u
 static int allocate_memory(struct anvil_mesh *mesh, struct member *member)
 {
     const struct fabric *fabric = &mesh->fabric;
-    const size_t bytes =
-        anvil_max(credit_bytes(fabric) + slot_count(fabric) * fabric->slot_bytes, MIN_MEMORY_BYTES);
+    const size_t bytes = credit_bytes(fabric) + slot_count(fabric) * fabric->slot_bytes;
     int rc =
         anvil_counter_create(mesh->context, member->gpu, bytes / sizeof(uint64_t), &member->memory);
 

@@ -19,6 +19,7 @@ enum stage {
     STAGE_NET,
     STAGE_QUEUES, /* those that the driver would not destroy when first asked */
     STAGE_MEMORY,
+    STAGE_SLABS,
     STAGES,
 };
 

@@ -4,6 +4,7 @@
 #include "sdma/holding.h"
 #include "sdma/remote.h"
 #include "sdma/runtime.h"
+#include "sdma/slab.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -12,40 +13,58 @@ enum {
     MAX_COUNTERS = 1 << 27
 };
 
-static int free_uncached(const struct holding *holding)
+static int free_piece(const struct holding *holding)
 {
-    return runtime_free(holding->device, holding->base, holding->context->options.timeout_ns);
+    return slab_drop(holding->base);
+}
+
+static int free_pinned(const struct holding *holding)
+{
+    return runtime_free(NO_DEVICE, holding->address, holding->context->options.timeout_ns);
 }
 
 static int free_plain(const struct holding *holding)
 {
-    free(holding->base);
+    free(holding->address);
     return 0;
+}
+
+static int allocate_on_host(const struct anvil_context *context, size_t bytes,
+                            struct holding *holding)
+{
+    if (!context->options.host_only) {
+        holding->undo = free_pinned;
+        return runtime_allocate_uncached(NO_DEVICE, bytes, &holding->address);
+    }
+    holding->undo = free_plain;
+    holding->address = calloc(1, bytes);
+    return holding->address ? 0 : fail_no_memory("counters");
 }
 
 static int allocate(struct anvil_context *context, anvil_gpu_t where, size_t count,
                     struct holding *holding)
 {
+    size_t bytes = count * sizeof(uint64_t);
     const struct gpu *gpu;
-    int rc;
+    struct slab *slab;
+    int device, rc;
 
-    if (where == ANVIL_HOST && context->options.host_only) {
-        holding->undo = free_plain;
-        holding->base = calloc(count, sizeof(uint64_t));
-        return holding->base ? 0 : fail_no_memory("counters");
-    }
-    if (where != ANVIL_HOST && ((rc = context_find_gpu(context, where, &gpu)) ||
-                                (rc = runtime_device_of_gpu(gpu, &holding->device)) ||
-                                (rc = driver_require_large_bar(gpu, "a counter there"))))
+    if (where == ANVIL_HOST)
+        return allocate_on_host(context, bytes, holding);
+    if ((rc = context_find_gpu(context, where, &gpu)) ||
+        (rc = runtime_device_of_gpu(gpu, &device)) ||
+        (rc = driver_require_large_bar(gpu, "a counter there")) ||
+        (rc = slab_take(context, device, bytes, &slab, &holding->address)))
         return rc;
-    holding->undo = free_uncached;
-    return runtime_allocate_uncached(holding->device, count * sizeof(uint64_t), &holding->base);
+    holding->base = slab;
+    holding->undo = free_piece;
+    return 0;
 }
 
 int anvil_counter_create(struct anvil_context *context, anvil_gpu_t where, size_t count,
                          uint64_t **counters)
 {
-    struct holding holding = {.counters = count, .device = NO_DEVICE};
+    struct holding holding = {.counters = count};
     int rc;
 
     if (!counters)
@@ -55,7 +74,6 @@ int anvil_counter_create(struct anvil_context *context, anvil_gpu_t where, size_
         return fail(EINVAL, "ask for 1 to %d counters, not %zu", MAX_COUNTERS, count);
     if ((rc = context_check(context)) || (rc = allocate(context, where, count, &holding)))
         return rc;
-    holding.address = holding.base;
     if (!(rc = holding_add(context, holding)))
         *counters = holding.address;
     return rc;

@@ -8,7 +8,7 @@ struct holding {
     void *address; /* the caller's */
     bool imported;
     size_t counters; /* how many lie at the address, if anvil_counter_create made it */
-    void *base;      /* of the allocation or mapping */
+    void *base;      /* the allocation, mapping or slab */
     int device;
     int (*undo)(const struct holding *holding); /* NULL if there is nothing to undo */
 

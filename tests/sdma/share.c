@@ -33,6 +33,27 @@ Test(share, works_inside_one_process)
     assert_error(anvil_unimport(context, imported), EINVAL, "already");
 }
 
+Test(share, of_small_counters_leaves_no_memory_behind)
+{
+    struct anvil_handle handle;
+    uint64_t before = 0;
+
+    simulate(NULL, NULL);
+    open_node(NULL);
+    for (int round = 0; round < 200; round++) {
+        uint64_t *one = new_counters(0, 1), *many = new_counters(0, 20000);
+
+        cr_assert(!*one && !many[19999]);
+        *one = many[19999] = 1;
+        assert_ok(anvil_export(context, one, sizeof *one, &handle));
+        assert_ok(anvil_unexport(context, &handle));
+        assert_ok(anvil_counter_destroy(context, one));
+        assert_ok(anvil_counter_destroy(context, many));
+        before = before ? before : sim_counters().live_bytes;
+    }
+    cr_assert_leq(sim_counters().live_bytes, before + 4 * MiB);
+}
+
 Test(share, refuses_memory_by_its_kind)
 {
     static unsigned char pageable[64];
