@@ -1,6 +1,7 @@
 #!/bin/sh
 # Usage: launcher.sh ANVIL_SIM CAPTURES
 # The command line, and machines from files and folders. CAPTURES may be missing.
+# shellcheck disable=SC2016 # the quoted commands are for another shell to expand
 set -u
 sim=$1
 captures=$2
