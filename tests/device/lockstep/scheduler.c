@@ -223,6 +223,10 @@ enum lockstep_result lockstep_run(const struct lockstep_launch *launch)
     const unsigned block_waves = (unsigned)anvil_pieces(launch->block_threads, WAVE_LANES);
     struct machine state = {
         .launch = launch, .wave_count = launch->blocks * block_waves, .random = launch->seed};
+
+    if (!state.wave_count)
+        errx(EXIT_FAILURE, "a launch needs at least one thread");
+
     const size_t all_stacks = (size_t)state.wave_count * WAVE_LANES * STACK_BYTES;
     char *stacks = mmap(NULL, all_stacks, PROT_READ | PROT_WRITE,
                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK, -1, 0);
