@@ -4,3 +4,6 @@ add_library(anvil_sdma OBJECT
             runtime_hip.c runtime_hsa.c script.c slab.c spans.c submit.c wait.c)
 target_compile_definitions(anvil_sdma PRIVATE ANVIL_VERSION="${PROJECT_VERSION}")
 target_link_libraries(anvil_sdma PUBLIC anvil_base Threads::Threads rocm::hip rocm::hsa rocm::hsakmt)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  target_compile_options(anvil_sdma PRIVATE -mprfchw) # prefetch for writing
+endif()

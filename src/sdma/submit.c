@@ -8,7 +8,8 @@
 
 #include <string.h>
 
-#define FENCE_BYTES (ANVIL_FENCE_DWORDS * sizeof(uint32_t))
+#define PREFETCH_BYTES 512
+#define FENCE_BYTES    (ANVIL_FENCE_DWORDS * sizeof(uint32_t))
 
 int channel_check(const struct anvil_channel *channel)
 {
@@ -278,6 +279,8 @@ submit_directly(struct anvil_channel *channel, bool copies, struct anvil_range c
 
     uint32_t *start = anvil_ring_at(channel->queue.ring, channel->queue.ring_bytes, cursor);
     uint32_t *out = start;
+    /* The engine has read the ring's lines, and the next lock would wait for us to own them. */
+    __builtin_prefetch((char *)start + PREFETCH_BYTES, true);
     if (copies) {
         struct footprint touched = footprint_of_copy(copy.dst, copy.src, copy.bytes);
 
