@@ -13,7 +13,7 @@ if(ANVIL_BUILDS_KERNELS)
   anvil_add_test(device-launch SOURCES launch.c LIBRARIES anvil_test_node anvil)
   anvil_add_kernels(test-device-launch launch.hip)
 else()
-  anvil_add_skipped_test(device-launch "clang-22 and lld-22")
+  anvil_add_skipped_test(device-launch "clang-22, clang-tools-22 and lld-22")
 endif()
 
 # What follows is the same in every build, so the sanitizers' builds leave it out.
@@ -31,7 +31,7 @@ foreach(gpu IN LISTS ANVIL_KERNEL_TARGETS)
     anvil_add_command_test(device-isa-${gpu} NO_GPU
                            COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check-isa ${gpu} ${code})
   else()
-    anvil_add_skipped_test(device-isa-${gpu} "clang-22, lld-22 and llvm-22")
+    anvil_add_skipped_test(device-isa-${gpu} "clang-22, clang-tools-22, lld-22 and llvm-22")
   endif()
 endforeach()
 
