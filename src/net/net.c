@@ -81,6 +81,20 @@ static void describe_rails(struct anvil_net *net)
     }
 }
 
+static void warn_of_sockets(const struct anvil_net *net)
+{
+    for (unsigned i = 0; i < net->rails.count; i++) {
+        const struct rail *rail = &net->rails.of[i];
+
+        if (rail->nic->kind == ANVIL_NIC_RDMA &&
+            strcmp(rail->info->domain_attr->name, rail->nic->netdev) == 0)
+            anvil_remote_log(net->context, ANVIL_LOG_WARNING,
+                             "libfabric offers no RDMA on %s, so it carries TCP: "
+                             "FI_LOG_LEVEL=warn shows why",
+                             rail->nic->name);
+    }
+}
+
 static int start(struct anvil_net *net, const struct anvil_net_options *options)
 {
     const struct anvil_options *context = &net->context->options;
@@ -100,6 +114,8 @@ static int start(struct anvil_net *net, const struct anvil_net_options *options)
     net->domain_per_thread =
         platform->domain_per_thread && platform->domain_per_thread(platform->user);
     describe_rails(net);
+    if (!options->provider)
+        warn_of_sockets(net);
     return anvil_remote_attach(net->context, &hooks, net);
 }
 
