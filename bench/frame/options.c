@@ -40,7 +40,7 @@ struct size_text size_text(size_t bytes)
 
     for (; units[unit] && bytes && bytes % 1024 == 0; unit++)
         bytes /= 1024;
-    snprintf(size.text, sizeof size.text, "%zu%.1s", bytes, unit ? &units[unit - 1] : "");
+    snprintf(size.text, sizeof size.text, "%zu%c", bytes, unit ? units[unit - 1] : '\0');
     return size;
 }
 
