@@ -139,7 +139,13 @@ Test(processes, a_forked_child_starts_afresh_and_harms_nothing)
 
     struct bare_queue queue = bare_queue(0, 0);
 
-    cr_assert_eq(exit_status(spawn_by_fork(copy_on_a_new_queue)), 0);
+    /* ASan's allocator is not safe across a fork while the engines' thread starts or works. */
+    bare_finish(&queue);
+    anvil_sim_hold();
+    pid_t child = spawn_by_fork(copy_on_a_new_queue);
+    anvil_sim_release();
+
+    cr_assert_eq(exit_status(child), 0);
     bare_finish(&queue);
     cr_assert_eq(counters_now().live_queues, 1);
 }
