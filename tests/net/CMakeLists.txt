@@ -26,7 +26,9 @@ anvil_add_command_test(net-verbs NO_GPU SLOW COMMAND
                        $<TARGET_FILE:test-net> --jobs 1
                        --filter "*/@(runs_every*|obeys*|a_withdrawn*|work_leaves*)")
 
-if(TARGET anvil-bench)
+if(ANVIL_SANITIZE STREQUAL thread)
+  anvil_add_skipped_test(net-bench "another build: TSan cannot see order that runs through the peer")
+elseif(TARGET anvil-bench)
   anvil_add_command_test(net-bench NO_GPU COMMAND ${PROJECT_SOURCE_DIR}/bench/net/two-nodes
                          unshaped,unshaped ${CMAKE_CURRENT_SOURCE_DIR}/bench.sh
                          $<TARGET_FILE:anvil-bench>)
