@@ -37,8 +37,7 @@ static hiprtcResult build(hiprtcProgram program, uint32_t gfx_target, char **cod
     hiprtcResult result;
     size_t bytes;
 
-    snprintf(target, sizeof target, "--offload-arch=gfx%u%x%x", gfx_target / 10000,
-             gfx_target / 100 % 100, gfx_target % 100);
+    snprintf(target, sizeof target, "--offload-arch=%s", gfx_name(gfx_target).text);
     if ((result = hiprtcCompileProgram(program, sizeof options / sizeof *options, options)) ||
         (result = hiprtcGetCodeSize(program, &bytes)))
         return result;

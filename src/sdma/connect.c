@@ -134,10 +134,9 @@ static int check_packet_format(const struct gpu *gpu)
         if (gpu->gfx_target == targets[i])
             return 0;
     return fail(ENOTSUP,
-                "GPU %s is a gfx%u%x%x, whose SDMA packets anvil does not write: it supports "
+                "GPU %s is a %s, whose SDMA packets anvil does not write: it supports "
                 "gfx90a, gfx942 and gfx950",
-                gpu->pci, gpu->gfx_target / 10000, gpu->gfx_target / 100 % 100,
-                gpu->gfx_target % 100);
+                gpu->pci, gfx_name(gpu->gfx_target).text);
 }
 
 static int find_link(const struct anvil_context *context, const struct gpu *local,

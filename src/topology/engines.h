@@ -5,6 +5,7 @@
 #include <anvil/topology.h>
 
 #include <stdbool.h>
+#include <stdio.h>
 
 enum {
     MAX_ENGINES = 32 /* the width of the driver's mask */
@@ -25,6 +26,20 @@ struct gpu {
     uint16_t vendor_id, device_id;
     struct place *place;
 };
+
+struct gfx_name {
+    char text[16];
+};
+
+/* 90402 is gfx942, and 90010 is gfx90a. */
+static inline struct gfx_name gfx_name(uint32_t target)
+{
+    struct gfx_name name;
+
+    snprintf(name.text, sizeof name.text, "gfx%u%x%x", target / 10000, target / 100 % 100,
+             target % 100);
+    return name;
+}
 
 struct link {
     bool xgmi;

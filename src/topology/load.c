@@ -59,8 +59,7 @@ static int describe_gpus(struct anvil_topology *topology)
         };
         memcpy(info->pci, gpu->pci, sizeof info->pci);
         if (target)
-            snprintf(info->arch, sizeof info->arch, "gfx%u%x%x", target / 10000, target / 100 % 100,
-                     target % 100);
+            snprintf(info->arch, sizeof info->arch, "%s", gfx_name(target).text);
     }
     return 0;
 }
