@@ -1,5 +1,7 @@
 #include "net/dial.h"
 
+#include "base/thread.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -87,7 +89,7 @@ int dial_start(struct worker *worker, const struct domain *domain, const struct 
                              .hello = *hello,
                              .timeout_ns = timeout_ns};
 
-    int rc = start_thread(&started->thread, run, started);
+    int rc = start_thread(&started->thread, run, started, "dial a peer");
     if (rc)
         free(started);
     else

@@ -1,11 +1,8 @@
+#include "base/page.h"
 #include "net/link.h"
 
 #include <search.h>
 #include <stdlib.h>
-
-enum {
-    PAGE_BYTES = 4096
-};
 
 static struct grant *known_grant(struct link_end *link, const struct export_name *name)
 {

@@ -1,6 +1,5 @@
 #include "net/wire.h"
 
-#include "base/checksum.h"
 #include "base/error.h"
 
 #include <stdio.h>
@@ -8,10 +7,17 @@
 #include <sys/socket.h>
 
 enum {
-    ADDRESS_MAGIC = 0x6e766e61, /* "anvn" */
-    WIRE_VERSION = 1,
     HEADER_BYTES = offsetof(struct message, hello),
     MAX_ERRNO = 4095,
+};
+
+static const struct sealed_kind address_kind = {
+    .magic = 0x6e766e61, /* "anvn" */
+    .version = 1,        /* also of the messages */
+    .body_bytes = sizeof(struct wire_address),
+    .public_bytes = sizeof(struct anvil_net_address),
+    .noun = "address",
+    .maker = "anvil_net_address",
 };
 
 _Static_assert(sizeof(struct wire_rail) == 120, "a rail has no padding");
@@ -45,33 +51,22 @@ static bool rail_is_sound(const struct wire_rail *rail)
            rail->prefix_bits <= 8 * sizeof rail->ip;
 }
 
-void address_seal(struct wire_address *body, struct anvil_net_address *address)
+void address_seal(const struct wire_address *body, struct anvil_net_address *address)
 {
-    body->magic = ADDRESS_MAGIC;
-    body->version = WIRE_VERSION;
-    body->checksum = checksum_of(body, offsetof(struct wire_address, checksum));
-    memset(address, 0, sizeof *address);
-    memcpy(address, body, sizeof *body);
+    seal_write(&address_kind, body, address->bytes);
 }
 
 int address_open(const struct anvil_net_address *address, struct wire_address *body)
 {
-    memcpy(body, address, sizeof *body);
-    if (body->magic != ADDRESS_MAGIC)
-        return fail(EBADMSG, "these bytes are not an address from anvil_net_address");
-    if (body->version != WIRE_VERSION)
-        return fail(EBADMSG,
-                    "the address is of version %u, and this libanvil-net reads version %d: use one "
-                    "release on all ranks",
-                    body->version, WIRE_VERSION);
+    int rc = seal_read(&address_kind, address->bytes, body);
 
-    bool sound = body->checksum == checksum_of(body, offsetof(struct wire_address, checksum)) &&
-                 body->rail_count && body->rail_count <= MAX_RAILS;
+    if (rc)
+        return rc;
+
+    bool sound = body->rail_count && body->rail_count <= MAX_RAILS;
     for (size_t i = 0; sound && i < body->rail_count; i++)
         sound = rail_is_sound(&body->rails[i]);
-    if (!sound)
-        return fail(EBADMSG, "the address is damaged: send all %zu of its bytes", sizeof *address);
-    return 0;
+    return sound ? 0 : seal_damaged(&address_kind);
 }
 
 void reply_refuse(struct wire_reply *reply, int rc, const char *cause)

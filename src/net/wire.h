@@ -42,16 +42,15 @@ struct wire_rail {
 };
 
 struct wire_address {
-    uint32_t magic, version;
+    struct seal seal;
     uint64_t token[2]; /* random: it admits a caller */
     struct origin origin;
     anvil_gpu_t gpu;
     uint32_t rail_count;
     struct wire_rail rails[MAX_RAILS];
-    uint64_t checksum;
 };
 
-void address_seal(struct wire_address *body, struct anvil_net_address *address);
+void address_seal(const struct wire_address *body, struct anvil_net_address *address);
 
 /* -EBADMSG unless the address is whole, in range and of our version. */
 int address_open(const struct anvil_net_address *address, struct wire_address *body);

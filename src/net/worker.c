@@ -1,25 +1,23 @@
 #include "net/worker.h"
 
+#include "base/thread.h"
 #include "net/link.h"
 #include "net/region.h"
 #include "net/session.h"
 #include "net/staging.h"
 
 #include <poll.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#define SPIN_NS (200 * NS_PER_US) /* after the last thing that happened */
-#define NAP_NS  (200 * NS_PER_US)
-#define DRIVEN_NS                                                                                  \
-    (50 * NS_PER_US)             /* since a caller's last offer, within which it is still there    \
-                                  */
-#define LOOK_NS (20 * NS_PER_US) /* between looks at the armed endpoints, while others are busy */
-#define ARM_NS  (2 * NS_PER_MS)  /* of disuse, after which an endpoint is no longer polled */
+#define SPIN_NS   (200 * NS_PER_US) /* after the last thing that happened */
+#define NAP_NS    (200 * NS_PER_US)
+#define DRIVEN_NS (50 * NS_PER_US) /* after its last offer, a caller is taken to be there */
+#define LOOK_NS   (20 * NS_PER_US) /* between looks at the armed endpoints, while others are busy */
+#define ARM_NS    (2 * NS_PER_MS)  /* of disuse, after which an endpoint is no longer polled */
 
 enum {
     ALERTED = 1,
@@ -27,19 +25,6 @@ enum {
     NAPPING = 4,
     STOPPING = 8,
 };
-
-int start_thread(pthread_t *thread, void *(*run)(void *), void *argument)
-{
-    sigset_t blocked, before;
-
-    sigfillset(&blocked);
-    sigdelset(&blocked, SIGSEGV); /* but for its own faults */
-    sigdelset(&blocked, SIGBUS);
-    pthread_sigmask(SIG_SETMASK, &blocked, &before);
-    int error = pthread_create(thread, NULL, run, argument);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    return error ? fail(error, "could not start a thread for the rails: raise the limit") : 0;
-}
 
 void worker_lock(struct worker *worker)
 {
@@ -275,7 +260,7 @@ int worker_start(struct anvil_net *net, bool listens, struct worker **worker)
     *started = (struct worker){
         .net = net, .creator = pthread_self(), .wake_fd = -1, .mutex = PTHREAD_MUTEX_INITIALIZER};
     if ((rc = open_parts(started, listens)) ||
-        (rc = start_thread(&started->thread, run, started))) {
+        (rc = start_thread(&started->thread, run, started, "serve the rails"))) {
         close_parts(started);
         return rc;
     }

@@ -60,7 +60,4 @@ int worker_adopt(struct worker *worker, struct endpoint *endpoint);
 /* Locked. Closes an adopted endpoint, if there is one, and clears the pointer. */
 void worker_discard(struct worker *worker, struct endpoint **endpoint);
 
-/* The library's threads take none of the program's signals. */
-int start_thread(pthread_t *thread, void *(*run)(void *), void *argument);
-
 #endif

@@ -1,9 +1,9 @@
 #include "plan/watchdog.h"
 
 #include "base/deadline.h"
+#include "base/thread.h"
 #include "plan/plan.h"
 
-#include <signal.h>
 #include <stdlib.h>
 
 #define ROUND_NS (10 * NS_PER_MS)
@@ -118,21 +118,14 @@ static void *keep_watch(void *argument)
 
 int watchdog_start(struct watchdog *watchdog)
 {
-    pthread_mutex_lock(&watchdog->mutex);
-    if (!watchdog->started) {
-        sigset_t all, callers;
+    int rc = 0;
 
-        sigfillset(&all); /* the program's signals are not ours to take */
-        pthread_sigmask(SIG_SETMASK, &all, &callers);
-        watchdog->started = !pthread_create(&watchdog->thread, NULL, keep_watch, watchdog);
-        pthread_sigmask(SIG_SETMASK, &callers, NULL);
-    }
-    bool started = watchdog->started;
+    pthread_mutex_lock(&watchdog->mutex);
+    if (!watchdog->started)
+        rc = start_thread(&watchdog->thread, keep_watch, watchdog, "watch streams");
+    watchdog->started = !rc;
     pthread_mutex_unlock(&watchdog->mutex);
-    if (!started)
-        return fail(EAGAIN,
-                    "could not start a thread to watch streams: raise the limit on threads");
-    return 0;
+    return rc;
 }
 
 void watch_launch(struct anvil_plan *plan, struct watch *watch)

@@ -3,13 +3,6 @@
 #include "base/error.h"
 #include "sdma/handle.h"
 
-#include <string.h>
-
-enum {
-    CARD_MAGIC = 0x4853454d, /* "MESH" */
-    CARD_VERSION = 1,        /* also of the schedules, which all ranks must make alike */
-};
-
 /* What decides the routes between processes, besides the machine. */
 struct terms {
     uint64_t count, slot_bytes;
@@ -17,13 +10,21 @@ struct terms {
 };
 
 struct card_body {
-    uint32_t magic, version;
+    struct seal seal;
     struct terms terms;
-    uint64_t unused;
     struct anvil_handle handle;
 };
 
 _Static_assert(sizeof(struct card_body) == sizeof(struct anvil_mesh_card), "a card has no padding");
+
+static const struct sealed_kind card_kind = {
+    .magic = 0x4853454d, /* "MESH" */
+    .version = 1,        /* also of the schedules, which all ranks must make alike */
+    .body_bytes = sizeof(struct card_body),
+    .public_bytes = sizeof(struct anvil_mesh_card),
+    .noun = "card",
+    .maker = "anvil_mesh_join",
+};
 
 static struct terms terms_of(const struct fabric *fabric)
 {
@@ -36,9 +37,9 @@ static struct terms terms_of(const struct fabric *fabric)
 void card_write(const struct fabric *fabric, const struct anvil_handle *handle,
                 struct anvil_mesh_card *card)
 {
-    const struct card_body body = {CARD_MAGIC, CARD_VERSION, terms_of(fabric), .handle = *handle};
+    const struct card_body body = {.terms = terms_of(fabric), .handle = *handle};
 
-    memcpy(card, &body, sizeof body);
+    seal_write(&card_kind, &body, card->bytes);
 }
 
 /* NULL if none does. */
@@ -59,17 +60,11 @@ int card_read(const struct fabric *fabric, const struct anvil_mesh_card *card, a
 {
     struct handle_body memory;
     struct card_body body;
+    int rc;
 
-    memcpy(&body, card, sizeof body);
-    if (body.magic != CARD_MAGIC)
-        return fail(EBADMSG, "these bytes are not a card from anvil_mesh_join");
-    if (body.version != CARD_VERSION)
-        return fail(EBADMSG,
-                    "the card is of version %u, and this libanvil reads version %d: use one "
-                    "release on all ranks",
-                    body.version, CARD_VERSION);
-    if (body.unused || handle_open(&body.handle, &memory))
-        return fail(EBADMSG, "the card is damaged: send all %zu of its bytes", sizeof *card);
+    if ((rc = seal_read(&card_kind, card->bytes, &body)) ||
+        (rc = handle_open(&body.handle, &memory)))
+        return rc;
 
     const char *term = term_that_differs(body.terms, terms_of(fabric));
     if (term)

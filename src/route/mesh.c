@@ -2,6 +2,7 @@
 #include "route/mesh.h"
 
 #include "base/options.h"
+#include "base/page.h"
 #include "route/card.h"
 #include "route/costs.h"
 #include "route/lanes.h"
@@ -12,8 +13,6 @@
 #include <stdlib.h>
 
 enum {
-    PAGE_BYTES = 4096,
-
     MIN_STAGING_BYTES = 1 << 20,
     DEFAULT_STAGING_BYTES = 32 << 20,
     MAX_STAGING_BYTES = 1 << 30,

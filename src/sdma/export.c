@@ -181,6 +181,19 @@ static int describe(struct anvil_context *context, char *memory, size_t bytes,
     return runtime_export(device, allocation.base, body->ipc);
 }
 
+/* Other users can read the lease, so it must tell nothing of the name. */
+static int draw_secrets(struct handle_body *body)
+{
+    uint64_t words[3];
+    int rc = handle_random(words, sizeof words);
+
+    if (rc)
+        return rc;
+    body->name = (struct export_name){.secret = {words[0], words[1]}};
+    body->lease = words[2] | 1; /* 0 marks a free slot */
+    return 0;
+}
+
 int anvil_export(struct anvil_context *context, void *memory, size_t bytes,
                  struct anvil_handle *handle)
 {
@@ -194,12 +207,10 @@ int anvil_export(struct anvil_context *context, void *memory, size_t bytes,
     if (!bytes || bytes >= ANVIL_ADDRESS_LIMIT)
         return fail(EINVAL, "an export cannot be of %zu bytes", bytes);
     if ((rc = describe(context, memory, bytes, &body)) || (rc = handle_origin(&body.origin)) ||
-        (rc = handle_random(body.name.secret, sizeof body.name.secret)) ||
-        (rc = handle_random(&body.lease, sizeof body.lease)))
+        (rc = draw_secrets(&body)))
         return rc;
-    body.lease |= 1; /* 0 marks a free slot */
     if (!(rc = enter(context, &body)))
-        handle_seal(body, handle);
+        handle_seal(&body, handle);
     return rc;
 }
 

@@ -1,15 +1,18 @@
 #include "sdma/handle.h"
 
-#include "base/checksum.h"
 #include "sdma/context.h"
 
 #include <stdio.h>
 #include <string.h>
 #include <sys/random.h>
 
-enum {
-    HANDLE_MAGIC = 0x4c564e41, /* "ANVL" */
-    HANDLE_VERSION = 1,
+static const struct sealed_kind handle_kind = {
+    .magic = 0x4c564e41, /* "ANVL" */
+    .version = 1,
+    .body_bytes = sizeof(struct handle_body),
+    .public_bytes = sizeof(struct anvil_handle),
+    .noun = "handle",
+    .maker = "anvil_export",
 };
 
 _Static_assert(sizeof(struct handle_body) == sizeof(struct anvil_handle), "every byte is checked");
@@ -49,32 +52,14 @@ int handle_origin(struct origin *origin)
     return rc;
 }
 
-static uint64_t checksum(const struct handle_body *body)
+void handle_seal(const struct handle_body *body, struct anvil_handle *handle)
 {
-    return checksum_of(body, offsetof(struct handle_body, checksum));
-}
-
-void handle_seal(struct handle_body body, struct anvil_handle *handle)
-{
-    body.magic = HANDLE_MAGIC;
-    body.version = HANDLE_VERSION;
-    body.checksum = checksum(&body);
-    memcpy(handle, &body, sizeof body);
+    seal_write(&handle_kind, body, handle->bytes);
 }
 
 int handle_open(const struct anvil_handle *handle, struct handle_body *body)
 {
     if (!handle)
         return fail(EINVAL, "the handle is NULL");
-    memcpy(body, handle, sizeof *body);
-    if (body->magic != HANDLE_MAGIC)
-        return fail(EBADMSG, "these bytes are not a handle from anvil_export");
-    if (body->version != HANDLE_VERSION)
-        return fail(EBADMSG,
-                    "the handle is of version %u, and this libanvil reads version %d: use one "
-                    "release on all ranks",
-                    body->version, HANDLE_VERSION);
-    if (body->checksum != checksum(body))
-        return fail(EBADMSG, "the handle is damaged: send all %zu of its bytes", sizeof *handle);
-    return 0;
+    return seal_read(&handle_kind, handle->bytes, body);
 }

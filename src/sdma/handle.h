@@ -2,6 +2,7 @@
 #ifndef ANVIL_SDMA_HANDLE_H
 #define ANVIL_SDMA_HANDLE_H
 
+#include "base/seal.h"
 #include "sdma/runtime.h"
 
 /* Names an export to the context that made it. Only those who got the handle know the secret. */
@@ -18,7 +19,7 @@ struct origin {
 
 /* Little-endian, as all of ROCm's hosts are, and without padding. */
 struct handle_body {
-    uint32_t magic, version;
+    struct seal seal;
     struct origin origin;
     struct export_name name;
     uint64_t lease; /* stands in the lease table's slot until the export is withdrawn */
@@ -28,13 +29,12 @@ struct handle_body {
     uint64_t offset;  /* from the start of the allocation, which is what HIP shares */
     uint64_t bytes;
     unsigned char ipc[IPC_HANDLE_BYTES];
-    uint64_t checksum;
 };
 
 int handle_origin(struct origin *origin);
 int handle_random(void *bytes, size_t count);
 
-void handle_seal(struct handle_body body, struct anvil_handle *handle);
+void handle_seal(const struct handle_body *body, struct anvil_handle *handle);
 
 /* -EBADMSG unless the handle is whole and of our version. */
 int handle_open(const struct anvil_handle *handle, struct handle_body *body);

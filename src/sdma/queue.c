@@ -2,6 +2,7 @@
 
 #include "base/deadline.h"
 #include "base/error.h"
+#include "base/page.h"
 #include "sdma/driver.h"
 #include "sdma/runtime.h"
 
@@ -9,7 +10,6 @@
 #include <hsakmt/hsakmt.h>
 
 enum {
-    PAGE_BYTES = 4096,
     FULL_SHARE_PERCENT = 100,
     PROBE_BYTES = 64,
     /* On gfx9 each engine owns ten doorbells from this one on, and ten more a page later. */

@@ -1,6 +1,7 @@
 #include "sdma/remote.h"
 
 #include "base/deadline.h"
+#include "base/page.h"
 #include "sdma/driver.h"
 
 #include <anvil/detail/tiling.h>
@@ -10,10 +11,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-
-enum {
-    PAGE_BYTES = 4096
-};
 
 struct remote {
     struct resource resource;

@@ -2,6 +2,7 @@
 
 #include "base/deadline.h"
 #include "base/error.h"
+#include "base/thread.h"
 
 #include <hip/hip_runtime_api.h>
 #include <hsa/hsa_ext_amd.h>
@@ -79,13 +80,14 @@ static int run_aside(int device, int (*calls)(void *), void *argument, uint64_t 
 {
     struct errand *errand = malloc(sizeof *errand);
     pthread_t thread;
+    int rc;
 
     if (!errand)
         return fail_no_memory("a call to HIP");
     *errand = (struct errand){.device = device, .calls = calls, .argument = argument};
-    if (pthread_create(&thread, NULL, run_errand, errand)) {
+    if ((rc = start_thread(&thread, run_errand, errand, doing))) {
         free(errand);
-        return fail(EAGAIN, "could not start a thread to %s: raise the limit on threads", doing);
+        return rc;
     }
 
     struct timespec end = wall_time_in(timeout_ns);

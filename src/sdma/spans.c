@@ -1,7 +1,7 @@
 /* A treap in the order of (start, id), whose nodes know the furthest end beneath them. */
 #include "sdma/spans.h"
 
-#include "base/checksum.h"
+#include "base/hash.h"
 
 #include <stdlib.h>
 
@@ -52,12 +52,10 @@ static struct spans *insert(struct spans *tree, struct spans *node)
 bool spans_add(struct spans **spans, uintptr_t start, uintptr_t end, uint64_t id)
 {
     struct spans *node = malloc(sizeof *node);
-    const uint64_t scrambled = checksum_of(&id, sizeof id);
 
     if (!node)
         return false;
-    *node =
-        (struct spans){start, end, id, checksum_of(&scrambled, sizeof scrambled), .furthest = node};
+    *node = (struct spans){start, end, id, scramble(scramble(id)), .furthest = node};
     *spans = insert(*spans, node);
     return true;
 }

@@ -81,9 +81,7 @@ Test(route_errors, cards_that_are_damaged_or_disagree_are_refused)
     for (size_t at = 0; at < sizeof good; at++) {
         cards[2] = good;
         cards[2].bytes[at] ^= 1;
-        int rc = anvil_mesh_connect(mesh, cards);
-        cr_assert((rc == -EBADMSG || rc == -EINVAL) && strstr(anvil_last_error(), "rank 2"),
-                  "byte %zu", at);
+        assert_error(anvil_mesh_connect(mesh, cards), EBADMSG, "rank 2");
     }
     assert_ok(anvil_mesh_join(context, gpus[2], 4, &eager, &other, &cards[2]));
     assert_error(anvil_mesh_connect(mesh, cards), EINVAL, "number of ranks");
