@@ -21,7 +21,7 @@ install(FILES ${PROJECT_BINARY_DIR}/anvil-config.cmake
         DESTINATION lib/cmake/anvil)
 
 set(modules anvil)
-set(debian_depends "libc6, libexpat1, libhwloc15, libibverbs1, libjansson4")
+set(debian_depends "libarchive13, libc6, libexpat1, libhwloc15, libibverbs1, libjansson4")
 if(ANVIL_BUILD_NET)
   list(APPEND modules anvil-net)
   string(APPEND debian_depends ", libfabric1")

@@ -20,7 +20,8 @@ set(anvil_wraps --wrap=hsaKmtGetNodeProperties --wrap=hsaKmtGetNodePropertiesCtx
 
 anvil_add_library(anvil EXPORT_NAME anvil PARTS ${anvil_parts} ARCHIVES ${ANVIL_ROCM_hsakmt}
                   LINKER_FLAGS ${anvil_wraps}
-                  NEEDS rocm::hip rocm::hiprtc rocm::hsa rocm::drm expat hwloc ibverbs m)
+                  NEEDS rocm::hip rocm::hiprtc rocm::hsa rocm::drm expat hwloc ibverbs m
+                        ${CMAKE_DL_LIBS})
 
 if(ANVIL_BUILD_NET)
   add_subdirectory(net)

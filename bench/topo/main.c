@@ -142,7 +142,8 @@ int main(int argc, char **argv)
         .doc = "Shows which SDMA engine and which NIC each transfer will take, and why.\v"
                "With no argument it describes this machine. FILE is an XML file from hwloc (lstopo "
                "--of xml) or RCCL (NCCL_TOPO_DUMP_FILE), or - for standard input. FOLDER is a "
-               "capture, or a copy of /sys/devices/virtual/kfd/kfd/topology.",
+               "capture, or a copy of /sys/devices/virtual/kfd/kfd/topology. Either may be packed, "
+               "as by tar or zip.",
     };
     struct arguments arguments = {.print = print_text, .options.size = sizeof arguments.options};
 

@@ -32,7 +32,7 @@ struct anvil_topology_options {
 
 /*
  * `path` is NULL for this machine, which need have no GPU and no NIC. Otherwise it is an hwloc or
- * RCCL XML file, a capture, or a copy of KFD's topology folder.
+ * RCCL XML file, a capture, or a copy of KFD's topology folder; or an archive of one of those.
  * -EINVAL: a broken file. -EFBIG: past a limit. The message has the file, the line and the cause.
  */
 int anvil_topology_load(const char *path, const struct anvil_topology_options *options,

@@ -121,7 +121,7 @@ static int copy_file(struct capture *capture, const char *from, const char *part
 /* Lists the numbered folders whose properties can be read. */
 static int list_readable(struct capture *capture, const char *folder, struct numbers *entries)
 {
-    int rc = unless_absent(list_numbered(folder, entries));
+    int rc = unless_absent(list_numbered(NULL, folder, entries));
     unsigned kept = 0;
 
     for (unsigned i = 0; !rc && i < entries->count; i++) {
@@ -212,7 +212,7 @@ static int claim_folder(const char *folder)
 {
     if (mkdir(folder, 0777) && errno != EEXIST)
         return fail_on_path(folder);
-    return walk_folder(folder, refuse_entry, (void *)folder);
+    return walk_folder(NULL, folder, refuse_entry, (void *)folder);
 }
 
 static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *walk)

@@ -1,6 +1,7 @@
 #include "topology/file.h"
 
 #include "base/error.h"
+#include "topology/pack.h"
 
 #include <ctype.h>
 #include <dirent.h>
@@ -44,6 +45,11 @@ int fail_on_path(const char *path)
     return fail(cause, "%s: %s", path, strerror(cause));
 }
 
+int fail_too_large(const char *path)
+{
+    return fail(EFBIG, "%s: larger than the limit of %d MiB", path, MAX_FILE_BYTES >> 20);
+}
+
 size_t unpadded_bytes(const char *text, size_t bytes)
 {
     size_t length = strnlen(text, bytes);
@@ -75,6 +81,16 @@ static int fetch_file(struct small_file *file, size_t *length)
     return rc;
 }
 
+static int fetch_packed_file(struct small_file *file, size_t *length)
+{
+    const struct packed_file *packed;
+    int rc = pack_open(file->pack, file->path, &packed);
+
+    if (!rc && (*length = packed->bytes) <= MAX_SMALL_FILE_BYTES)
+        memcpy(file->text, packed->data, *length);
+    return rc;
+}
+
 int read_small_file(struct small_file *file, const char *path_format, ...)
 {
     va_list arguments;
@@ -84,7 +100,7 @@ int read_small_file(struct small_file *file, const char *path_format, ...)
     va_end(arguments);
 
     size_t length = 0;
-    if (rc || (rc = fetch_file(file, &length)))
+    if (rc || (rc = file->pack ? fetch_packed_file(file, &length) : fetch_file(file, &length)))
         return rc;
     if (length > MAX_SMALL_FILE_BYTES)
         return fail(EFBIG, "%s: larger than the limit of %d bytes", file->path,
@@ -107,13 +123,28 @@ static int read_stream(FILE *stream, const char *path, char **data, size_t *byte
         if (*bytes <= capacity)
             return ferror(stream) ? fail_on_path(path) : 0;
     }
-    return fail(EFBIG, "%s: larger than the limit of %d MiB", path, MAX_FILE_BYTES >> 20);
+    return fail_too_large(path);
 }
 
-int read_whole_file(const char *path, char **data, size_t *bytes)
+static int copy_packed_file(const struct pack *pack, const char *path, char **data, size_t *bytes)
+{
+    const struct packed_file *packed;
+    int rc = pack_open(pack, path, &packed);
+
+    if (rc)
+        return rc;
+    if (!(*data = malloc(packed->bytes + 1)))
+        return fail_no_memory(path);
+    memcpy(*data, packed->data, *bytes = packed->bytes);
+    return 0;
+}
+
+int read_whole_file(const struct pack *pack, const char *path, char **data, size_t *bytes)
 {
     *data = NULL;
     *bytes = 0;
+    if (pack)
+        return copy_packed_file(pack, path, data, bytes);
 
     FILE *stream = fopen(path, "re");
     if (!stream)
@@ -124,18 +155,19 @@ int read_whole_file(const char *path, char **data, size_t *bytes)
     return rc;
 }
 
-bool is_file(const char *path)
+bool is_file(const struct pack *pack, const char *path)
 {
     struct stat status;
 
-    return stat(path, &status) == 0 && S_ISREG(status.st_mode);
+    return pack ? pack_find(pack, path) != NULL
+                : stat(path, &status) == 0 && S_ISREG(status.st_mode);
 }
 
-bool is_folder(const char *path)
+bool is_folder(const struct pack *pack, const char *path)
 {
     struct stat status;
 
-    return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
+    return pack ? pack_has_folder(pack, path) : stat(path, &status) == 0 && S_ISDIR(status.st_mode);
 }
 
 static int walk_stream(DIR *stream, const char *path, visit_fn *visit, void *user)
@@ -153,8 +185,11 @@ static int walk_stream(DIR *stream, const char *path, visit_fn *visit, void *use
     return rc;
 }
 
-int walk_folder(const char *path, visit_fn *visit, void *user)
+int walk_folder(const struct pack *pack, const char *path, visit_fn *visit, void *user)
 {
+    if (pack)
+        return pack_walk(pack, path, visit, user);
+
     DIR *stream = opendir(path);
     if (!stream)
         return fail_on_path(path);
@@ -288,13 +323,13 @@ static int collect_numbered(const char *name, void *user)
     return 0;
 }
 
-int list_numbered(const char *folder, struct numbers *numbers)
+int list_numbered(const struct pack *pack, const char *folder, struct numbers *numbers)
 {
     *numbers = (struct numbers){.values = malloc(MAX_NUMBERED_ENTRIES * sizeof *numbers->values)};
     if (!numbers->values)
         return fail_no_memory("a folder's entries");
 
-    int rc = walk_folder(folder, collect_numbered, &(struct collection){folder, numbers});
+    int rc = walk_folder(pack, folder, collect_numbered, &(struct collection){folder, numbers});
     if (rc) {
         free(numbers->values);
         *numbers = (struct numbers){0};

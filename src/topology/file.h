@@ -1,4 +1,7 @@
-/* The files and folders of sysfs, or of a copy of it, and the numbers in them. */
+/*
+ * The files and folders of sysfs, or of a copy of it, and the numbers in them. They are looked for
+ * in `pack` or, where that is NULL, in the file system.
+ */
 #ifndef ANVIL_TOPOLOGY_FILE_H
 #define ANVIL_TOPOLOGY_FILE_H
 
@@ -15,7 +18,10 @@ enum {
     MAX_NUMBERED_ENTRIES = 4096,
 };
 
+struct pack;
+
 struct small_file {
+    const struct pack *pack;
     char path[PATH_MAX];
     char text[MAX_SMALL_FILE_BYTES + 1]; /* terminated */
 };
@@ -39,11 +45,14 @@ __attribute__((format(printf, 2, 3))) int format_path(char path[static PATH_MAX]
 /* Fails with errno, for a call on `path` that has just set it. */
 int fail_on_path(const char *path);
 
+/* For a file of more than MAX_FILE_BYTES. */
+int fail_too_large(const char *path);
+
 __attribute__((format(printf, 2, 3))) int read_small_file(struct small_file *file,
                                                           const char *path_format, ...);
 
 /* Free *data, also after a failure. */
-int read_whole_file(const char *path, char **data, size_t *bytes);
+int read_whole_file(const struct pack *pack, const char *path, char **data, size_t *bytes);
 
 /* Less the zeros with which tar pads the files of sysfs, and hwloc ends an XML buffer. */
 size_t unpadded_bytes(const char *text, size_t bytes);
@@ -51,14 +60,14 @@ size_t unpadded_bytes(const char *text, size_t bytes);
 /* The length of the byte-order mark with which the text begins, or 0. */
 size_t mark_bytes(const char *text, size_t bytes);
 
-bool is_file(const char *path);
-bool is_folder(const char *path);
+bool is_file(const struct pack *pack, const char *path);
+bool is_folder(const struct pack *pack, const char *path);
 
 /* Returns 0 to go on; anything else ends the walk, which returns it. */
 typedef int visit_fn(const char *name, void *user);
 
 /* Visits the name of each entry, in no set order. */
-int walk_folder(const char *path, visit_fn *visit, void *user);
+int walk_folder(const struct pack *pack, const char *path, visit_fn *visit, void *user);
 
 /* Lines that name none of the properties are passed over. */
 int parse_properties(const struct small_file *file, const struct property *properties,
@@ -78,7 +87,7 @@ bool scan_decimal(const char **text, double limit, double *value);
 int compare_numbers(const void *left, const void *right);
 
 /* The entries of a folder that are named by a number, in rising order. Free `values`. */
-int list_numbered(const char *folder, struct numbers *numbers);
+int list_numbered(const struct pack *pack, const char *folder, struct numbers *numbers);
 
 /* The position of a number among them, or -1. */
 int find_number(const struct numbers *numbers, unsigned number);

@@ -221,7 +221,7 @@ static int read_links(struct reader *reader, unsigned number, const struct node 
     int rc =
         format_path(folder, "%s/%u/%s", reader->folder, number, direct ? "io_links" : "p2p_links");
 
-    if (!rc && (rc = list_numbered(folder, &links)) == -ENOENT)
+    if (!rc && (rc = list_numbered(reader->file.pack, folder, &links)) == -ENOENT)
         return 0;
     for (unsigned i = 0; !rc && i < links.count; i++) {
         if (!(rc = read_small_file(&reader->file, "%s/%u/properties", folder, links.values[i])))
@@ -274,7 +274,7 @@ static int read_nodes(struct reader *reader)
     return 0;
 }
 
-int read_kfd_nodes(struct anvil_topology *topology, const char *folder)
+int read_kfd_nodes(struct anvil_topology *topology, const struct pack *pack, const char *folder)
 {
     struct reader *reader = calloc(1, sizeof *reader);
     if (!reader)
@@ -283,8 +283,9 @@ int read_kfd_nodes(struct anvil_topology *topology, const char *folder)
     reader->topology = topology;
     reader->folder = folder ? folder : LIVE_KFD_TREE "/nodes";
     reader->live = !folder;
+    reader->file.pack = pack;
 
-    int rc = list_numbered(reader->folder, &reader->numbers);
+    int rc = list_numbered(pack, reader->folder, &reader->numbers);
     if (!rc)
         rc = read_nodes(reader);
     /* Masks, even empty ones, came in one change with queues on a given engine. */

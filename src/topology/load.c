@@ -14,7 +14,7 @@ static int read_live(struct anvil_topology *topology)
     topology->knows_nics = topology->knows_oam_ids = true;
     if ((rc = read_live_pci(topology)) || (rc = read_live_nics(topology)))
         return rc;
-    rc = read_kfd_nodes(topology, NULL);
+    rc = read_kfd_nodes(topology, NULL, NULL);
     return rc == -ENOENT && !topology->gpus ? settle_pci_gpus(topology) : rc;
 }
 
@@ -163,7 +163,7 @@ int topology_load_gpus(struct anvil_topology **topology)
         return rc;
 
     loaded->knows_oam_ids = true;
-    rc = read_kfd_nodes(loaded, NULL);
+    rc = read_kfd_nodes(loaded, NULL, NULL);
     if (rc == -ENOENT)
         rc = fail(ENODEV,
                   "no AMD GPU driver was found (%s): load amdgpu, or run the program under "

@@ -10,15 +10,16 @@
 #define LIVE_PCI_DEVICES "/sys/bus/pci/devices"
 #define CAPTURE_FILE     "machine.xml"
 
+struct pack;
 struct xml_element;
 
 /*
  * GPUs and paths, from KFD's nodes/ folder. NULL is this machine's: nodes that the process may not
  * read are left out, and -ENOENT says that there is no driver.
  */
-int read_kfd_nodes(struct anvil_topology *topology, const char *folder);
+int read_kfd_nodes(struct anvil_topology *topology, const struct pack *pack, const char *folder);
 
-/* All that an XML file or a folder holds. */
+/* All that an XML file, a folder or an archive holds. */
 int read_saved(struct anvil_topology *topology, const char *path);
 
 /* Places, then NICs. */

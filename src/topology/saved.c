@@ -1,10 +1,10 @@
-/* Picks the readers for a saved machine: an XML file or a folder. */
-#include "topology/file.h"
+/* Picks the readers for a saved machine: an XML file, a folder, or an archive of either. */
+#include "topology/pack.h"
 #include "topology/readers.h"
 #include "topology/xml.h"
 
-#include <fnmatch.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum {
     MAX_ENCLOSING_FOLDERS = 16
@@ -22,14 +22,14 @@ static int read_root(struct anvil_topology *topology, const struct xml_element *
                                  root->name));
 }
 
-static int read_xml(struct anvil_topology *topology, const char *path,
+static int read_xml(struct anvil_topology *topology, const struct pack *pack, const char *path,
                     int (*read)(struct anvil_topology *, const struct xml_element *))
 {
     struct arena arena = {0};
     const struct xml_element *root;
     char *text;
     size_t bytes;
-    int rc = read_whole_file(path, &text, &bytes);
+    int rc = read_whole_file(pack, path, &text, &bytes);
 
     topology->knows_nics = true;
     if (!rc && !(rc = xml_parse(path, text, bytes, &arena, &root)))
@@ -40,59 +40,63 @@ static int read_xml(struct anvil_topology *topology, const char *path,
 }
 
 /* Whether the folder holds `name`, whose path it leaves in `path`. */
-static bool holds(const char *folder, const char *name, bool (*is_kind)(const char *),
-                  char path[static PATH_MAX])
+static bool holds(const struct pack *pack, const char *folder, const char *name,
+                  bool (*is_kind)(const struct pack *, const char *), char path[static PATH_MAX])
 {
-    return !format_path(path, "%s/%s", folder, name) && is_kind(path);
+    return !format_path(path, "%s/%s", folder, name) && is_kind(pack, path);
 }
 
-static int read_capture(struct anvil_topology *topology, const char *folder, const char *xml_path)
+static int read_capture(struct anvil_topology *topology, const struct pack *pack,
+                        const char *folder, const char *xml_path)
 {
     char nodes[PATH_MAX];
-    int rc = read_xml(topology, xml_path, read_capture_file);
+    int rc = read_xml(topology, pack, xml_path, read_capture_file);
 
     if (rc)
         return rc;
     topology->knows_oam_ids = true;
-    return holds(folder, "kfd/nodes", is_folder, nodes) ? read_kfd_nodes(topology, nodes)
-                                                        : settle_pci_gpus(topology);
+    return holds(pack, folder, "kfd/nodes", is_folder, nodes)
+               ? read_kfd_nodes(topology, pack, nodes)
+               : settle_pci_gpus(topology);
 }
 
 struct subfolders {
+    const struct pack *pack;
     const char *parent;
     unsigned count;
     char first[PATH_MAX];
 };
 
-/* Ends the walk at the second. */
+/* Ends the walk at the second. A Mac puts a folder of its own into each zip. */
 static int count_subfolder(const char *name, void *user)
 {
     struct subfolders *found = user;
     char path[PATH_MAX];
 
-    if (*name == '.' || !holds(found->parent, name, is_folder, path))
+    if (*name == '.' || strcmp(name, "__MACOSX") == 0 ||
+        !holds(found->pack, found->parent, name, is_folder, path))
         return 0;
     return found->count++ ? 1 : format_path(found->first, "%s", path);
 }
 
 /* Unpacking leaves a machine inside other folders, so a lone subfolder is looked into. */
-static int read_folder(struct anvil_topology *topology, const char *top)
+static int read_folder(struct anvil_topology *topology, const struct pack *pack, const char *top)
 {
     static const char *const trees[] = {"nodes", "topology/nodes", "kfd/nodes"};
     char folder[PATH_MAX], path[PATH_MAX];
     int rc = format_path(folder, "%s", top);
 
     for (unsigned depth = 0; !rc && depth <= MAX_ENCLOSING_FOLDERS; depth++) {
-        struct subfolders below = {.parent = folder};
+        struct subfolders below = {.pack = pack, .parent = folder};
 
-        if (holds(folder, CAPTURE_FILE, is_file, path))
-            return read_capture(topology, folder, path);
+        if (holds(pack, folder, CAPTURE_FILE, is_file, path))
+            return read_capture(topology, pack, folder, path);
         for (size_t i = 0; i < COUNT_OF(trees); i++)
-            if (holds(folder, trees[i], is_folder, path))
-                return read_kfd_nodes(topology, path);
-        if (holds(folder, "0/properties", is_file, path))
-            return read_kfd_nodes(topology, folder);
-        if ((rc = walk_folder(folder, count_subfolder, &below)) < 0)
+            if (holds(pack, folder, trees[i], is_folder, path))
+                return read_kfd_nodes(topology, pack, path);
+        if (holds(pack, folder, "0/properties", is_file, path))
+            return read_kfd_nodes(topology, pack, folder);
+        if ((rc = walk_folder(pack, folder, count_subfolder, &below)) < 0)
             return rc;
         rc = below.count == 1 ? format_path(folder, "%s", below.first) : -EINVAL;
     }
@@ -100,20 +104,37 @@ static int read_folder(struct anvil_topology *topology, const char *top)
                 "%s: neither a capture (with " CAPTURE_FILE ") nor a KFD tree (with nodes/)", top);
 }
 
-static int read_machine(struct anvil_topology *topology, const char *folder)
+static int read_machine(struct anvil_topology *topology, const struct pack *pack,
+                        const char *folder)
 {
-    int rc = read_folder(topology, folder);
+    int rc = read_folder(topology, pack, folder);
 
     if (!rc && !topology->root.next && !topology->gpu_count)
         rc = fail(EINVAL, "%s: it describes no node", folder);
     return rc;
 }
 
+static int read_archive(struct anvil_topology *topology, const char *path)
+{
+    struct pack pack;
+    int rc = pack_read(path, &pack);
+
+    if (!rc) {
+        const struct packed_file *lone = pack_lone_file(&pack);
+
+        rc = lone && strcmp(strrchr(lone->path, '/'), "/" CAPTURE_FILE) != 0
+                 ? read_xml(topology, &pack, lone->path, read_root)
+                 : read_machine(topology, &pack, path);
+    }
+    pack_free(&pack);
+    return rc;
+}
+
 int read_saved(struct anvil_topology *topology, const char *path)
 {
-    if (is_folder(path))
-        return read_machine(topology, path);
-    if (fnmatch("*.@(tar|tgz|gz|bz2|xz|zst|zip)", path, FNM_EXTMATCH) == 0)
-        return fail(EINVAL, "%s: an archive; unpack it, and name the folder or file in it", path);
-    return read_xml(topology, path, read_root);
+    if (is_folder(NULL, path))
+        return read_machine(topology, NULL, path);
+    if (names_archive(path) && is_file(NULL, path))
+        return read_archive(topology, path);
+    return read_xml(topology, NULL, path, read_root);
 }

@@ -14,7 +14,7 @@ target_link_options(test-topology PRIVATE
 anvil_add_test(topology-live SOURCES live.c LIBRARIES anvil anvil_topology_test_support)
 
 set(commands ${CMAKE_CURRENT_SOURCE_DIR}/commands.sh)
-foreach(name output arguments unpacked names live_tree)
+foreach(name output arguments unpacked archives names live_tree)
   anvil_add_command_test(topo-${name} NO_GPU COMMAND ${commands} ${name} $<TARGET_FILE:anvil-topo>)
 endforeach()
 if(ANVIL_BUILD_SIM)

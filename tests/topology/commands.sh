@@ -83,7 +83,50 @@ test_unpacked() {
     answers_like "$capture/kfd" "$work/root"
 
     tar -C "$work/root" -czf "$work/sysfs.tar.gz" sys
-    refused 'an archive; unpack it' "$topo" "$work/sysfs.tar.gz"
+    answers_like "$capture/kfd" "$work/sysfs.tar.gz"
+}
+
+test_archives() {
+    cp -R "$fixtures/capture-1" "$work/né"
+    cp "$fixtures/rccl.xml" "$work"
+    cd "$work"
+    for suffix in tar tgz tar.bz2 tar.xz tar.zst; do
+        tar -caf "node.$suffix" né
+        answers_like né "node.$suffix"
+    done
+    tar -C né -cf top.tar .//.
+    answers_like né top.tar
+    mkdir -p __MACOSX/né
+    touch __MACOSX/né/._machine.xml
+    zip -qr NODE.ZIP né __MACOSX
+    answers_like né NODE.ZIP
+    gzip -k rccl.xml
+    answers_like rccl.xml rccl.xml.gz
+    mkdir bare
+    cp né/machine.xml bare
+    tar -cf bare.tar bare
+    answers_like bare bare.tar
+
+    properties=né/kfd/nodes/2/properties
+    echo 'simd_count many' >"$properties"
+    tar -rf node.tar "$properties"
+    refused "node.tar/$properties:1: simd_count must be" "$topo" node.tar
+    ln -sf ../0/properties "$properties"
+    tar -cf link.tar né
+    refused "link.tar/$properties: a link" "$topo" link.tar
+    head -c 700 node.tgz >cut.tgz
+    refused 'cut.tgz: the archive cannot be read' "$topo" cut.tgz
+    tar -cf empty.tar -T /dev/null
+    refused 'is empty' "$topo" empty.tar
+    refused 'absent.tgz: No such file' "$topo" absent.tgz
+
+    mkdir large
+    for i in 1 2 3 4 5 6 7 8 9; do truncate -s 30M "large/$i"; done
+    tar -Scf large.tar large
+    refused 'limit of 256 MiB' "$topo" large.tar
+    truncate -s 1T large/1
+    tar -Scf large.tar large/1
+    refused 'large/1: larger than the limit of 32 MiB' "$topo" large.tar
 }
 
 test_names() {

@@ -1,5 +1,4 @@
-/* Real machines, from files that their owners have published and that are kept outside this tree.
- */
+/* Real machines, from files that their owners have published. They are kept outside this tree. */
 #include "topology/support.h"
 
 #include <stdlib.h>
@@ -110,11 +109,7 @@ Test(machines, mi300x_takes_local_rails_first_for_a_bandwidth)
 
 static const struct anvil_topology *load_archive(const char *name)
 {
-    const char *command =
-        text("tar -xzf '" PUBLIC_TOPOLOGIES "/kfd/%s.tar.gz' -C '%s'", name, scratch_path("."));
-
-    cr_assert_eq(system(command), 0); // NOLINT(bugprone-command-processor)
-    return load(scratch_path(name), NULL);
+    return load(text(PUBLIC_TOPOLOGIES "/kfd/%s.tar.gz", name), NULL);
 }
 
 Test(machines, two_hives_of_mi210)

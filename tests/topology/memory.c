@@ -2,6 +2,7 @@
 #include "topology/support.h"
 
 #include <errno.h>
+#include <stdlib.h>
 
 TestSuite(memory, .fini = clean_up);
 
@@ -21,9 +22,12 @@ WRAP(realloc, (void *old, size_t bytes), (old, bytes))
 
 Test(memory, any_allocation_may_fail)
 {
-    static const char *const paths[] = {FIXTURES "/hwloc.xml", FIXTURES "/rccl.xml",
-                                        FIXTURES "/capture-1", NULL};
+    const char *archive = text("%s", scratch_path("capture.tar"));
+    const char *const paths[] = {FIXTURES "/hwloc.xml", FIXTURES "/rccl.xml", FIXTURES "/capture-1",
+                                 archive, NULL};
 
+    // NOLINTNEXTLINE(bugprone-command-processor)
+    cr_assert_eq(system(text("tar -C '" FIXTURES "' -cf '%s' capture-1", archive)), 0);
     for (size_t i = 0; i < COUNT(paths); i++) {
         struct anvil_topology *topology = NULL;
         int rc = -ENOMEM;
