@@ -125,28 +125,48 @@ static void on_doctype(void *user, const char *name, const char *system_id, cons
                                 "remove the part in [ ]"));
 }
 
-static int parse_text(struct parse *parse, const char *text, size_t bytes)
+/* With no `encoding`, the file's declaration names it. A byte-order mark overrules either. */
+static enum XML_Error run_parser(struct parse *parse, const char *encoding, const char *text,
+                                 size_t bytes)
 {
-    if (!bytes)
-        return fail(EINVAL, "%s:1: the file is empty", parse->path);
-    parse->parser = XML_ParserCreate(NULL);
+    XML_ParserFree(parse->parser);
+    parse->parser = XML_ParserCreate(encoding);
     if (!parse->parser)
-        return fail_no_memory("the XML parser");
+        return XML_ERROR_NO_MEMORY;
 
     XML_SetUserData(parse->parser, parse);
     XML_SetElementHandler(parse->parser, on_start, on_end);
     XML_SetCharacterDataHandler(parse->parser, on_text);
     XML_SetStartDoctypeDeclHandler(parse->parser, on_doctype);
-    if (XML_Parse(parse->parser, text, (int)bytes, XML_TRUE) != XML_STATUS_OK && !parse->rc) {
-        enum XML_Error error = XML_GetErrorCode(parse->parser);
+    XML_Parse(parse->parser, text, (int)bytes, XML_TRUE);
+    return XML_GetErrorCode(parse->parser);
+}
 
-        if (error == XML_ERROR_NO_ELEMENTS && parse->open)
-            parse->rc = fail(EINVAL, "%s:%u: the file ends inside the <%.40s> of line %u",
-                             parse->path, line_of(parse), parse->open->name, parse->open->line);
-        else
-            parse->rc = fail(error == XML_ERROR_NO_MEMORY ? ENOMEM : EINVAL, "%s:%u: bad XML: %s",
-                             parse->path, line_of(parse), XML_ErrorString(error));
-    }
+static int explain(const struct parse *parse, enum XML_Error error)
+{
+    if (error == XML_ERROR_NO_MEMORY)
+        return fail_no_memory("the XML parser");
+    if (error == XML_ERROR_NO_ELEMENTS && parse->open)
+        return fail(EINVAL, "%s:%u: the file ends inside the <%.40s> of line %u", parse->path,
+                    line_of(parse), parse->open->name, parse->open->line);
+    return fail(EINVAL, "%s:%u: bad XML: %s%s", parse->path, line_of(parse), XML_ErrorString(error),
+                parse->root ? ""
+                            : "; name a file from 'lstopo --of xml' or NCCL_TOPO_DUMP_FILE, or the "
+                              "folder of a capture");
+}
+
+static int parse_text(struct parse *parse, const char *text, size_t bytes)
+{
+    if (!bytes)
+        return fail(EINVAL, "%s:1: the file is empty", parse->path);
+
+    /* PowerShell and editors change a file's encoding, and leave its declaration as it was. */
+    enum XML_Error error = run_parser(parse, NULL, text, bytes);
+    if (error == XML_ERROR_INCORRECT_ENCODING || error == XML_ERROR_UNKNOWN_ENCODING)
+        error = run_parser(parse, "UTF-8", text, bytes);
+
+    if (error != XML_ERROR_NONE && !parse->rc)
+        parse->rc = explain(parse, error);
     XML_ParserFree(parse->parser);
     return parse->rc;
 }

@@ -28,6 +28,18 @@ struct edit {
     const char *from, *to;
 };
 
+/* As PowerShell's > saves ASCII. */
+static const char *write_utf16(const char *xml)
+{
+    static uint16_t wide[8192] = {0xfeff};
+    const size_t length = strlen(xml);
+
+    cr_assert_lt(length, COUNT(wide));
+    for (size_t i = 0; i < length; i++)
+        wide[1 + i] = (unsigned char)xml[i];
+    return scratch_write("wide.xml", wide, (1 + length) * sizeof *wide);
+}
+
 static void assert_same_answers(const char *fixture, const char *answers, const struct edit *edits,
                                 size_t count)
 {
@@ -40,6 +52,7 @@ static void assert_same_answers(const char *fixture, const char *answers, const 
     assert_text(summary(load_xml(replaced(xml, "\"", "'"), NULL)), answers);
     assert_text(summary(load_xml(text("\n<!-- from node 7 -->\n%s", xml), NULL)), answers);
     assert_text(summary(load(scratch_write("buffer.xml", xml, strlen(xml) + 1), NULL)), answers);
+    assert_text(summary(load(write_utf16(xml), NULL)), answers);
     for (size_t i = 0; i < count; i++)
         assert_text(summary(load_xml(replaced(xml, edits[i].from, edits[i].to), NULL)), answers);
 }
@@ -54,6 +67,8 @@ Test(files, hwloc_files_give_the_same_answers_however_they_are_saved)
         {" bridge_pci=", " unknown="},
         {" version=\"2.0\"", ""},
         {"Package", "Group"},
+        {"UTF-8", "UTF-16"},
+        {"UTF-8", "windows-1252"},
     };
     const char *xml = read_fixture("hwloc.xml");
 
@@ -218,6 +233,7 @@ Test(files, a_broken_file_is_refused_with_its_line_and_the_cause)
         assert_refused(write_text("bad.xml", xml), EINVAL, rows[i].message);
     }
     assert_refused(write_text("bad.xml", ""), EINVAL, "bad.xml:1: the file is empty");
+    assert_refused(write_text("bad.xml", "Machine (64GB total)\n"), EINVAL, "'lstopo --of xml'");
     assert_refused(scratch_path("absent.xml"), ENOENT, "absent.xml: No such file");
     assert_refused(scratch_path("."), EINVAL, "neither a capture");
     scratch_path("empty/nodes/");
