@@ -1,6 +1,7 @@
 /* Reads a copy of KFD's sysfs tree, whole or trimmed to the nodes' and links' properties. */
 #include "machine/machine.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
@@ -8,6 +9,8 @@
 
 /* The shared-virtual-memory interface is not simulated, so no GPU may claim it. */
 #define CAPABILITY_SVM BIT(27)
+
+#define MAX_ENCLOSING_FOLDERS 16
 
 enum outcome {
     FOUND,
@@ -108,14 +111,40 @@ static bool read_node(struct topology_node *node, const char *folder)
     return read_links(node, folder, true) && read_links(node, folder, false);
 }
 
+/* Replaces `folder` by the one folder in it, if it holds no other. */
+static bool enter_lone_folder(char folder[PATH_MAX])
+{
+    char path[PATH_MAX], lone[PATH_MAX];
+    DIR *entries = opendir(folder);
+    unsigned count = 0;
+
+    if (!entries)
+        return false;
+    for (const struct dirent *entry; count < 2 && (entry = readdir(entries));)
+        if (entry->d_name[0] != '.' &&
+            snprintf(path, sizeof path, "%s/%s/", folder, entry->d_name) < (int)sizeof path &&
+            access(path, F_OK) == 0 && count++ == 0)
+            memcpy(lone, path, sizeof lone);
+    closedir(entries);
+    if (count == 1)
+        snprintf(folder, PATH_MAX, "%.*s", (int)strlen(lone) - 1, lone);
+    return count == 1;
+}
+
+/* Unpacking an archive leaves the tree inside other folders. */
 static bool find_nodes(const char *capture, char *nodes, size_t capacity)
 {
     static const char *const places[] = {"nodes", "kfd/nodes", "topology/nodes"};
+    char folder[PATH_MAX];
+    unsigned depth = 0;
 
-    for (size_t i = 0; i < COUNT(places); i++)
-        if (snprintf(nodes, capacity, "%s/%s", capture, places[i]) < (int)capacity &&
-            access(nodes, F_OK) == 0)
-            return true;
+    snprintf(folder, sizeof folder, "%s", capture);
+    do {
+        for (size_t i = 0; i < COUNT(places); i++)
+            if (snprintf(nodes, capacity, "%s/%s", folder, places[i]) < (int)capacity &&
+                access(nodes, F_OK) == 0)
+                return true;
+    } while (depth++ < MAX_ENCLOSING_FOLDERS && enter_lone_folder(folder));
     return complain("%s is no capture of KFD: it has no nodes/, kfd/nodes/ or topology/nodes/",
                     capture);
 }

@@ -89,6 +89,10 @@ printf '\357\273\2776\r\n' >"$work/capture/kfd/nodes/2/xgmi_physical_id"
 all="cat $nodes/*/gpu_id $nodes/*/properties $nodes/*/*_links/*/properties | cksum"
 expect 0 "$("$sim" --machine mi308x -- sh -c "$all")" --machine "$work/capture" -- sh -c "$all"
 expect 0 6 --machine "$work/capture" -- cat /sys/bus/pci/devices/0000:05:00.0/xgmi_physical_id
+mkdir -p "$work/unpacked/sys/class/kfd/kfd"
+cp -r "$work/capture/kfd" "$work/unpacked/sys/class/kfd/kfd/topology"
+touch "$work/unpacked/node.tar"
+expect 0 "num_sdma_xgmi_engines 6" --machine "$work/unpacked" -- cat $nodes/2/properties
 echo "simd_count lots" >>"$work/capture/kfd/nodes/0/properties"
 expect 125 "nodes/0/properties:9: expected a name and a number" --machine "$work/capture" -- true
 expect 125 "no capture of KFD" --machine "$work" -- true
