@@ -40,7 +40,7 @@ static const struct question {
     {"engine-masks", ask_engine_masks,
      "A recommended engine is dead or full. Run this again on an idle node; copies stay right."},
     {"kernel-engines", ask_kernel_engines,
-     "Feed channels from the host, or use Linux 6.12 or later."},
+     "Feed channels from the host. If it got an odd engine, use Linux 6.12 or later."},
     {"odd-doorbells", ask_odd_doorbells, NULL},
     {"ring-wrap", ask_ring_wrap, "Do not use anvil on this machine."},
     {"long-copy", ask_long_copy, "Keep each copy below 4M."},
