@@ -5,6 +5,7 @@
 #include <anvil/anvil.h>
 
 #include <err.h>
+#include <errno.h>
 #include <hip/hip_runtime_api.h>
 #include <hsa/hsa.h>
 #include <stdarg.h>
@@ -26,9 +27,9 @@ void die(const char *format, ...)
     _Exit(EXIT_CANNOT_RUN);
 }
 
-void die_of_anvil(void)
+void die_of_anvil(int status)
 {
-    die("%s", anvil_last_error());
+    die("%s%s", anvil_last_error(), status == -ENOSPC ? ".\nTry fewer GPUs, with --gpus" : "");
 }
 
 static _Noreturn void die_of_call(const char *call, const char *cause)

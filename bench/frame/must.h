@@ -11,7 +11,7 @@ enum {
 };
 
 __attribute__((format(printf, 1, 2))) _Noreturn void die(const char *format, ...);
-_Noreturn void die_of_anvil(void);
+_Noreturn void die_of_anvil(int status);
 _Noreturn void die_of_hip(int status, const char *call);
 _Noreturn void die_of_hsa(int status, const char *call);
 
@@ -19,7 +19,7 @@ _Noreturn void die_of_hsa(int status, const char *call);
 static inline void must(int anvil_status)
 {
     if (anvil_status < 0)
-        die_of_anvil();
+        die_of_anvil(anvil_status);
 }
 
 static inline void must_succeed(int status, void (*explain)(int, const char *), const char *call)

@@ -168,6 +168,9 @@ static error_t parse_common(int key, char *text, struct argp_state *state)
         if (!read_devices(text, inputs->common))
             argp_error(state, "'%s' is not a list of distinct HIP devices, such as 0,2,4-7", text);
         return 0;
+    case ARGP_KEY_ARG:
+        argp_error(state, "'%s' is no option; a command goes before all options", text);
+        return 0;
     default:
         return ARGP_ERR_UNKNOWN;
     }

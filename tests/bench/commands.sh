@@ -54,6 +54,8 @@ test_arguments() {
     says out --json
     run 64 nonsense
     says err "no command 'nonsense'"
+    run 64 --json sweep
+    says err 'a command goes before all options'
     for size in 0 -1 1T 1MM 1.5M 99999999999999999999 1025G ''; do
         run 64 --size "$size"
         says err "is not a size"
@@ -248,6 +250,13 @@ test_bad_hardware() {
     says out '^parked-poll  *fail'
     says out '^parked-poll failed. Keep channels'
     says out ' 1 failed'
+}
+
+# On a simulated node whose GPUs have fewer queues than peers.
+test_few_queues() {
+    run 2 all --size 1 --library anvil --bidirectional
+    says err 'no free SDMA queue'
+    says err 'with --gpus'
 }
 
 "test_$test"
