@@ -14,6 +14,31 @@ enum {
     KEY_DRAWS = 8
 };
 
+/*
+ * rxm, up to 2.6 at least, frees a connection before it handles its last messages, and then posts
+ * their buffers to it again. That happens when either end closes, so no order of our calls is safe.
+ * The buffers of a shared receive queue go back there instead. rxm's switch for one is in the
+ * environment, but it also takes one if the provider's name has "tcp" in it, even as an exclusion.
+ */
+static int open_sharing_receives(struct domain *domain)
+{
+    struct fi_info info = *domain->rail->info;
+    struct fi_fabric_attr fabric = *info.fabric_attr;
+
+    fabric.prov_name = (char *)"verbs;ofi_rxm;^tcp";
+    info.fabric_attr = &fabric;
+    if (!(domain->sharing = libfabric.dupinfo(&info)))
+        return -FI_ENOMEM;
+
+    int rc = fi_domain(domain->fabric, domain->sharing, &domain->domain, NULL);
+    if (rc != -FI_ENODATA)
+        return rc;
+    libfabric.freeinfo(domain->sharing); /* the NIC has no such queue */
+    domain->sharing = NULL;
+    domain->crashes_on_unread = true;
+    return fi_domain(domain->fabric, domain->rail->info, &domain->domain, NULL);
+}
+
 int domain_open(struct domain *domain, const struct rails *rails, unsigned index)
 {
     const struct rail *rail = &rails->of[index];
@@ -21,7 +46,9 @@ int domain_open(struct domain *domain, const struct rails *rails, unsigned index
 
     *domain = (struct domain){.rail = rail, .platform = &rails->platform};
     if ((rc = libfabric.fabric(rail->info->fabric_attr, &domain->fabric, NULL)) ||
-        (rc = fi_domain(domain->fabric, rail->info, &domain->domain, NULL)))
+        (rc = rail_uses(rail, "verbs;ofi_rxm")
+                  ? open_sharing_receives(domain)
+                  : fi_domain(domain->fabric, rail->info, &domain->domain, NULL)))
         return fabric_fail(rc, "open a domain", rail->nic->name);
     return 0;
 }
@@ -31,16 +58,16 @@ void domain_close(struct domain *domain)
     fabric_close(domain->domain);
     if (!domain->is_private)
         fabric_close(domain->fabric);
+    libfabric.freeinfo(domain->sharing);
 }
 
 int domain_for_endpoint(const struct domain *shared, struct domain *own,
                         const struct domain **domain)
 {
     const struct rail *rail = shared->rail;
-    const char *provider = rail->info->fabric_attr->prov_name;
 
     *domain = shared;
-    if (strcmp(provider, "tcp") != 0 && strcmp(provider, "net") != 0)
+    if (!rail_uses(rail, "tcp") && !rail_uses(rail, "net"))
         return 0;
     *own = (struct domain){rail, shared->platform, shared->fabric, .is_private = true};
     *domain = own;

@@ -10,7 +10,9 @@ struct domain {
     const struct anvil_net_platform *platform;
     struct fid_fabric *fabric;
     struct fid_domain *domain;
-    bool is_private; /* to one endpoint; the fabric is then borrowed */
+    struct fi_info *sharing; /* or NULL: stands in for the rail's, to make rxm share receives */
+    bool crashes_on_unread;  /* messages, as an endpoint closes */
+    bool is_private;         /* to one endpoint; the fabric is then borrowed */
 };
 
 /* Release it with domain_close, even after a failure. */

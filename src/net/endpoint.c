@@ -68,7 +68,7 @@ static int open_queue(struct endpoint *endpoint)
     struct fi_cq_attr attr = {
         .size = RECEIVES + SENDS + TRANSFERS, .format = FI_CQ_FORMAT_MSG, .wait_obj = FI_WAIT_FD};
 
-    if (strcmp(endpoint->domain->rail->info->fabric_attr->prov_name, "net") == 0)
+    if (rail_uses(endpoint->domain->rail, "net"))
         return open_queue_in_set(endpoint, &attr);
     if (!fi_cq_open(domain, &attr, &endpoint->cq, NULL))
         return fi_control(&endpoint->cq->fid, FI_GETWAIT, &endpoint->wait_fd);
@@ -86,7 +86,8 @@ static int open_objects(struct endpoint *endpoint)
 
     if ((rc = open_queue(endpoint)) ||
         (rc = fi_av_open(domain->domain, &(struct fi_av_attr){.count = 2}, &endpoint->av, NULL)) ||
-        (rc = fi_endpoint(domain->domain, info, &endpoint->ep, NULL)) ||
+        (rc = fi_endpoint(domain->domain, domain->sharing ? domain->sharing : info, &endpoint->ep,
+                          NULL)) ||
         (platform->configure_endpoint &&
          (rc = platform->configure_endpoint(platform->user, info, endpoint->ep))) ||
         (rc = fi_ep_bind(endpoint->ep, &endpoint->av->fid, 0)) ||
@@ -146,9 +147,8 @@ int endpoint_open(const struct domain *domain, struct endpoint **endpoint)
     return 0;
 }
 
-/* While it closes, rxm hands the buffer of any unread message to the connection that it has freed.
- */
-static void drain_before_closing(struct endpoint *endpoint)
+/* All that can be done where rxm cannot share its receives. */
+static void await_lull(struct endpoint *endpoint)
 {
     struct deadline limit = deadline_in(MAX_DRAIN_NS), quiet = deadline_in(QUIET_NS);
     bool waited = false;
@@ -168,9 +168,8 @@ static void drain_before_closing(struct endpoint *endpoint)
 
 void endpoint_close(struct endpoint *endpoint)
 {
-    if (endpoint->name.length &&
-        strcmp(endpoint->domain->rail->info->fabric_attr->prov_name, "verbs;ofi_rxm") == 0)
-        drain_before_closing(endpoint);
+    if (endpoint->name.length && endpoint->domain->crashes_on_unread)
+        await_lull(endpoint);
     if (domain_binds_memory(endpoint->domain))
         domain_unregister(&endpoint->registration);
     fabric_close(endpoint->ep);

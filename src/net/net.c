@@ -81,16 +81,21 @@ static void describe_rails(struct anvil_net *net)
     }
 }
 
-static void warn_of_sockets(const struct anvil_net *net)
+static void warn_of_rails(const struct anvil_net *net, bool provider_is_named)
 {
     for (unsigned i = 0; i < net->rails.count; i++) {
         const struct rail *rail = &net->rails.of[i];
 
-        if (rail->nic->kind == ANVIL_NIC_RDMA &&
+        if (!provider_is_named && rail->nic->kind == ANVIL_NIC_RDMA &&
             strcmp(rail->info->domain_attr->name, rail->nic->netdev) == 0)
             anvil_remote_log(net->context, ANVIL_LOG_WARNING,
                              "libfabric offers no RDMA on %s, so it carries TCP: "
                              "FI_LOG_LEVEL=warn shows why",
+                             rail->nic->name);
+        if (net->listener->domains[i].crashes_on_unread)
+            anvil_remote_log(net->context, ANVIL_LOG_WARNING,
+                             "%s has no shared receive queue, without which libfabric may crash "
+                             "as a lane closes: a newer driver may have one",
                              rail->nic->name);
     }
 }
@@ -114,8 +119,7 @@ static int start(struct anvil_net *net, const struct anvil_net_options *options)
     net->domain_per_thread =
         platform->domain_per_thread && platform->domain_per_thread(platform->user);
     describe_rails(net);
-    if (!options->provider)
-        warn_of_sockets(net);
+    warn_of_rails(net, options->provider != NULL);
     return anvil_remote_attach(net->context, &hooks, net);
 }
 

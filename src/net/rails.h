@@ -7,12 +7,19 @@
 
 #include <anvil/topology.h>
 
+#include <string.h>
+
 struct rail {
     const struct anvil_nic_info *nic;
     unsigned nic_index;
     const struct anvil_address *ip; /* or NULL */
     struct fi_info *info;
 };
+
+static inline bool rail_uses(const struct rail *rail, const char *provider)
+{
+    return strcmp(rail->info->fabric_attr->prov_name, provider) == 0;
+}
 
 struct rails {
     struct anvil_topology *topology;

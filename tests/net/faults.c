@@ -20,8 +20,8 @@ TestSuite(fault, .fini = part, .timeout = 240);
 static ssize_t (*_Atomic on_write)(struct fi_rma_iov *target, uint64_t flags);
 static ssize_t (*_Atomic on_send)(struct message *message, size_t *bytes);
 
-static atomic_bool polled;
-static atomic_uint writes, completions;
+static atomic_bool polled, deaf;
+static atomic_uint sends, writes, completions;
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static struct fi_ops real_fid, fid_ops;
@@ -45,13 +45,15 @@ static ssize_t wrap_send(struct fid_ep *endpoint, const struct fi_msg *send, uin
     struct iovec *bytes = (struct iovec *)send->msg_iov;
     ssize_t rc = on_send ? on_send(bytes->iov_base, &bytes->iov_len) : 0;
 
-    return rc ? rc : real_msg.sendmsg(endpoint, send, flags);
+    if (!rc && !(rc = real_msg.sendmsg(endpoint, send, flags)))
+        sends++;
+    return rc;
 }
 
 static ssize_t wrap_read(struct fid_cq *queue, void *entries, size_t count)
 {
     polled = true;
-    return real_cq.read(queue, entries, count);
+    return deaf ? -FI_EAGAIN : real_cq.read(queue, entries, count);
 }
 
 /* Points `table` at a copy in which one call is ours. */
@@ -311,6 +313,25 @@ Test(fault, a_signal_whose_reply_is_lost_counts_once)
     assert_ok(anvil_signal(peer->channel, peer->counters, 5, NULL));
     finish(peer->channel);
     cr_assert_eq(peer->window->counters[0], 5);
+}
+
+static int stop_reading(void *unused)
+{
+    (void)unused;
+    deaf = true;
+    return 0;
+}
+
+/* Over verbs this crashes the peer, unless rxm's receives are shared. */
+Test(fault, an_endpoint_closes_with_messages_unread)
+{
+    struct peer *peer = join_wrapped();
+
+    peer_call(peer, stop_reading, NULL, 0);
+    for (sends = 0; sends < 2 * lane_count(peer);) /* pings */
+        usleep(10000);
+    peer_call(peer, close_net, NULL, 0);
+    assert_ok(anvil_disconnect(peer->channel));
 }
 
 static uint64_t fuzz = 1;
