@@ -64,22 +64,22 @@ static inline bool deadline_sleeps(const struct deadline *deadline)
     return deadline->waited_ns >= DEADLINE_YIELD_NS;
 }
 
-/*
- * Call between two looks at a condition; false once the time is up. Sleeps last a sixteenth of
- * the time waited so far, which bounds the delay that they add to about 6%.
- */
+/* A sixteenth of the time waited so far, which bounds the delay that rests add to about 6%. */
+static inline uint64_t rest_after(uint64_t waited_ns)
+{
+    return waited_ns / 16 < DEADLINE_MAX_SLEEP_NS ? waited_ns / 16 : DEADLINE_MAX_SLEEP_NS;
+}
+
+/* Call between two looks at a condition; false once the time is up. */
 static inline bool deadline_pause(struct deadline *deadline)
 {
     if (!deadline_left(deadline))
         return false;
 
-    uint64_t waited = deadline->waited_ns;
-    if (deadline_sleeps(deadline)) {
-        uint64_t ns = waited / 16 < DEADLINE_MAX_SLEEP_NS ? waited / 16 : DEADLINE_MAX_SLEEP_NS;
-        nanosleep(&(struct timespec){.tv_nsec = (long)ns}, NULL);
-    } else if (waited >= DEADLINE_SPIN_NS) {
+    if (deadline_sleeps(deadline))
+        nanosleep(&(struct timespec){.tv_nsec = (long)rest_after(deadline->waited_ns)}, NULL);
+    else if (deadline->waited_ns >= DEADLINE_SPIN_NS)
         sched_yield();
-    }
     return true;
 }
 
