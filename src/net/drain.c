@@ -200,7 +200,23 @@ static int run_add(struct link_end *link, const uint32_t *packet)
     return 0;
 }
 
-/* Memory that the CPU cannot read is fetched into `polled`, again and again. */
+/* Reads the word into `polled`, ever more seldom as the wait goes on. */
+static int fetch_polled(struct link_end *link, struct piece word)
+{
+    struct worker *worker = link->worker;
+    struct drain *drain = &link->drain;
+
+    if (!drain->has_polled) {
+        drain->parked_ns = worker->now_ns;
+    } else if (worker->now_ns < drain->poll_ns) {
+        worker->due_ns = anvil_min(worker->due_ns, drain->poll_ns);
+        return 0;
+    }
+    drain->has_polled = true;
+    drain->poll_ns = worker->now_ns + rest_after(worker->now_ns - drain->parked_ns);
+    return add_piece(link, &(struct place){.kind = PLACE_LOCAL}, &drain->src, &word);
+}
+
 static int run_poll(struct link_end *link, const uint32_t *packet)
 {
     struct drain *drain = &link->drain;
@@ -220,9 +236,10 @@ static int run_poll(struct link_end *link, const uint32_t *packet)
         drain->has_polled = false;
         return 0;
     }
-    link->worker->must_poll = drain->has_polled = true;
-    if (!is_for_cpu(&drain->src))
-        rc = add_piece(link, &(struct place){.kind = PLACE_LOCAL}, &drain->src, &word);
+    if (is_for_cpu(&drain->src))
+        link->worker->must_poll = true;
+    else
+        rc = fetch_polled(link, word);
     return rc ? rc : -EAGAIN;
 }
 

@@ -36,8 +36,9 @@ struct drain {
     bool holds;             /* all that follows, until the chunks under way have landed */
     bool has_polled;
     uint32_t polled;
-    struct chunk *open;    /* which takes more pieces; NULL between turns */
-    struct place src, dst; /* the last that were looked up */
+    uint64_t parked_ns, poll_ns; /* when the wait began, and when its next read is due */
+    struct chunk *open;          /* which takes more pieces; NULL between turns */
+    struct place src, dst;       /* the last that were looked up */
 };
 
 /* Not struct link, which is a link between GPUs. */

@@ -13,11 +13,12 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#define SPIN_NS   (200 * NS_PER_US) /* after the last thing that happened */
+#define SPIN_NS   (200 * NS_PER_US) /* at most, after the last thing that happened */
 #define NAP_NS    (200 * NS_PER_US)
-#define DRIVEN_NS (50 * NS_PER_US) /* after its last offer, a caller is taken to be there */
-#define LOOK_NS   (20 * NS_PER_US) /* between looks at the armed endpoints, while others are busy */
-#define ARM_NS    (2 * NS_PER_MS)  /* of disuse, after which an endpoint is no longer polled */
+#define DRIVEN_NS (50 * NS_PER_US) /* since its last offer, within which a caller is still there   \
+                                    */
+#define LOOK_NS (20 * NS_PER_US)   /* between looks at the armed endpoints, while others are busy */
+#define ARM_NS  (2 * NS_PER_MS)    /* of disuse, after which an endpoint is no longer polled */
 
 enum {
     ALERTED = 1,
@@ -122,6 +123,7 @@ static void take_turn(struct worker *worker)
     bool tick = worker->now_ns >= worker->tick_ns;
     if (tick)
         worker->tick_ns = worker->now_ns + TICK_NS;
+    worker->due_ns = worker->tick_ns;
     if (worker->now_ns >= worker->look_ns)
         look_at_armed(worker);
     LIST_FOREACH(link, &worker->links, listed)
@@ -159,7 +161,7 @@ bool worker_lend(struct worker *worker, bool about_to_sleep)
 static uint64_t prepare_sleep(struct worker *worker, uint64_t idle_ns)
 {
     struct endpoint *endpoint;
-    uint64_t ns = worker->tick_ns - worker->now_ns;
+    uint64_t ns = worker->due_ns - worker->now_ns;
 
     LIST_FOREACH(endpoint, &worker->endpoints, watched)
         if (!endpoint_arm(endpoint)) {
@@ -169,7 +171,7 @@ static uint64_t prepare_sleep(struct worker *worker, uint64_t idle_ns)
         }
     worker->look_ns = 0;
     if (worker->must_poll)
-        return anvil_min(idle_ns / 16, DEADLINE_MAX_SLEEP_NS);
+        return anvil_min(rest_after(idle_ns), ns);
     return LIST_EMPTY(&worker->links) && LIST_EMPTY(&worker->sessions) ? 60 * NS_PER_S : ns;
 }
 
@@ -183,10 +185,33 @@ static void doze(struct worker *worker, uint64_t ns, bool watch_endpoints)
         eventfd_read(worker->wake_fd, &count);
 }
 
+/* A run of turns in which things moved, with no long gap between them. */
+struct burst {
+    uint64_t first_ns, last_ns;
+};
+
+/*
+ * Locked, after a turn. The thread spins for as long as its burst has lasted, so that lone events,
+ * such as pings and the reads of a parked wait, cost little.
+ */
+static bool keeps_spinning(const struct worker *worker, struct burst *burst)
+{
+    const uint64_t idle_ns = worker->now_ns - burst->last_ns;
+
+    if (worker->moved) {
+        if (idle_ns > 2 * SPIN_NS)
+            burst->first_ns = worker->now_ns;
+        burst->last_ns = worker->now_ns;
+        return true;
+    }
+    return idle_ns < SPIN_NS &&
+           (worker->must_poll || idle_ns < DEADLINE_SPIN_NS + burst->last_ns - burst->first_ns);
+}
+
 static void *run(void *argument)
 {
     struct worker *worker = argument;
-    uint64_t busy_ns = 0;
+    struct burst burst = {0};
 
     pthread_setname_np(pthread_self(), "anvil-rails");
     while (!(atomic_fetch_and(&worker->state, STOPPING) & STOPPING)) {
@@ -198,11 +223,10 @@ static void *run(void *argument)
             continue;
         }
         take_turn(worker);
-        if (worker->moved)
-            busy_ns = worker->now_ns;
 
-        uint64_t idle_ns = worker->now_ns - busy_ns;
-        uint64_t sleep_ns = idle_ns < SPIN_NS ? 0 : prepare_sleep(worker, idle_ns);
+        bool spins = keeps_spinning(worker, &burst);
+        uint64_t idle_ns = worker->now_ns - burst.last_ns;
+        uint64_t sleep_ns = spins ? 0 : prepare_sleep(worker, idle_ns);
         unsigned unalerted = 0;
 
         pthread_mutex_unlock(&worker->mutex);

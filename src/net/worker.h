@@ -33,6 +33,7 @@ struct worker {
 
     uint64_t now_ns;                   /* as the turn began */
     uint64_t tick_ns, look_ns, arm_ns; /* when each is next due */
+    uint64_t due_ns;                   /* of the next turn, at the latest */
     bool moved;                        /* in this turn */
     bool must_poll;                    /* for something that wakes nobody */
 };

@@ -1,6 +1,7 @@
 /* A provider that misbehaves, made by wrapping the calls of real endpoints. */
 #include "peer.h"
 
+#include "base/deadline.h"
 #include "net/wire.h"
 #include "support/random.h"
 
@@ -21,7 +22,7 @@ static ssize_t (*_Atomic on_write)(struct fi_rma_iov *target, uint64_t flags);
 static ssize_t (*_Atomic on_send)(struct message *message, size_t *bytes);
 
 static atomic_bool polled, deaf;
-static atomic_uint sends, writes, completions;
+static atomic_uint sends, reads, writes, completions;
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static struct fi_ops real_fid, fid_ops;
@@ -40,6 +41,12 @@ static ssize_t wrap_write(struct fid_ep *endpoint, const struct fi_msg_rma *writ
     return rc;
 }
 
+static ssize_t wrap_read(struct fid_ep *endpoint, const struct fi_msg_rma *read, uint64_t flags)
+{
+    reads++;
+    return real_rma.readmsg(endpoint, read, flags);
+}
+
 static ssize_t wrap_send(struct fid_ep *endpoint, const struct fi_msg *send, uint64_t flags)
 {
     struct iovec *bytes = (struct iovec *)send->msg_iov;
@@ -50,20 +57,20 @@ static ssize_t wrap_send(struct fid_ep *endpoint, const struct fi_msg *send, uin
     return rc;
 }
 
-static ssize_t wrap_read(struct fid_cq *queue, void *entries, size_t count)
+static ssize_t wrap_poll(struct fid_cq *queue, void *entries, size_t count)
 {
     polled = true;
     return deaf ? -FI_EAGAIN : real_cq.read(queue, entries, count);
 }
 
-/* Points `table` at a copy in which one call is ours. */
+/* Points `table` at a copy in which this call is ours. */
 #define WRAP(table, real, copy, call, wrapper)                                                     \
     do {                                                                                           \
         pthread_mutex_lock(&mutex);                                                                \
-        if (!(copy).size) {                                                                        \
+        if (!(copy).size)                                                                          \
             (copy) = (real) = *(table);                                                            \
+        if ((copy).call != (wrapper))                                                              \
             (copy).call = wrapper;                                                                 \
-        }                                                                                          \
         pthread_mutex_unlock(&mutex);                                                              \
         (table) = &(copy);                                                                         \
     } while (0)
@@ -71,7 +78,7 @@ static ssize_t wrap_read(struct fid_cq *queue, void *entries, size_t count)
 static int wrap_bind(struct fid *endpoint, struct fid *bound, uint64_t flags)
 {
     if (bound->fclass == FI_CLASS_CQ)
-        WRAP(((struct fid_cq *)bound)->ops, real_cq, cq_ops, read, wrap_read);
+        WRAP(((struct fid_cq *)bound)->ops, real_cq, cq_ops, read, wrap_poll);
     return real_fid.bind(endpoint, bound, flags);
 }
 
@@ -80,6 +87,7 @@ static int wrap_endpoint(void *user, const struct fi_info *info, struct fid_ep *
     (void)user, (void)info;
     WRAP(endpoint->fid.ops, real_fid, fid_ops, bind, wrap_bind);
     WRAP(endpoint->rma, real_rma, rma_ops, writemsg, wrap_write);
+    WRAP(endpoint->rma, real_rma, rma_ops, readmsg, wrap_read);
     WRAP(endpoint->msg, real_msg, msg_ops, sendmsg, wrap_send);
     return 0;
 }
@@ -171,6 +179,30 @@ Test(fault, a_batch_of_writes_has_one_completion_unless_it_is_interrupted)
     on_write = refuse_the_fifth;
     copy_blocks(peer, new_pattern(2));
     cr_assert_eq(completions, writes - 4, "a refusal may mean that the first four were lost");
+}
+
+/* ---- Waits ---- */
+
+Test(fault, a_long_wait_reads_the_peers_counter_once_a_millisecond)
+{
+    struct peer *peer = join_wrapped();
+    const uint64_t start_ns = monotonic_ns();
+    struct anvil_batch *batch;
+
+    assert_ok(anvil_batch_create(peer->channel, &batch));
+    anvil_batch_wait(batch, peer->counters, 1);
+    anvil_batch_signal(batch, peer->counters + 1, 1);
+    assert_ok(anvil_batch_submit(batch, NULL));
+    anvil_batch_destroy(batch);
+    while (reads < 500)
+        usleep(1000);
+
+    /* Rests grow by a sixteenth, so under 300 of them pass before they reach their limit. */
+    cr_assert_gt(monotonic_ns() - start_ns, 200 * DEADLINE_MAX_SLEEP_NS);
+    cr_assert_eq(peer->window->counters[1], 0);
+    __atomic_store_n(peer->window->counters, 1, __ATOMIC_RELEASE);
+    finish(peer->channel);
+    cr_assert_eq(peer->window->counters[1], 1);
 }
 
 /* ---- Errors ---- */
