@@ -24,7 +24,7 @@ set(ANVIL_GUEST_KERNEL ${PROJECT_SOURCE_DIR}/.deps/kernel CACHE PATH
 anvil_add_command_test(net-verbs NO_GPU SLOW COMMAND
                        ${CMAKE_CURRENT_SOURCE_DIR}/in-guest ${ANVIL_GUEST_KERNEL}
                        $<TARGET_FILE:test-net> --jobs 1
-                       --filter "*/@(runs_every*|obeys*|a_withdrawn*|work_leaves*|an_endpoint_closes*)")
+                       --filter "*/@(runs_every*|obeys*|a_withdrawn*|work_leaves*|an_endpoint*|an_rdma*)")
 
 if(ANVIL_SANITIZE STREQUAL thread)
   anvil_add_skipped_test(net-bench "another build: TSan cannot see order that runs through the peer")

@@ -5,6 +5,8 @@
 
 #include <anvil/topology.h>
 
+#include <rdma/fabric.h>
+
 #include <sched.h>
 #include <signal.h>
 #include <spawn.h>
@@ -184,6 +186,47 @@ Test(rail, ipv6_rails_get_the_same_numbers_however_the_nodes_name_them)
         cr_assert_eq(lane_of(peer, i).rail, i);
         cr_assert_eq(lane_of(peer, i).peer_rail, i);
     }
+}
+
+static char warning[512];
+
+static void keep_warning(void *user, enum anvil_log_level level, const char *message)
+{
+    (void)user;
+    if (level == ANVIL_LOG_WARNING)
+        snprintf(warning, sizeof warning, "%s", message);
+}
+
+static bool is_not_verbs(void *user, const struct fi_info *offer)
+{
+    (void)user;
+    return !strstr(offer->fabric_attr->prov_name, "verbs");
+}
+
+static const char *warning_on_opening(const char *provider,
+                                      const struct anvil_net_platform *platform)
+{
+    const struct anvil_net_options options = {sizeof options, "r0", .provider = provider,
+                                              .platform = platform};
+
+    *warning = '\0';
+    assert_ok(anvil_net_open(context, &options, &net));
+    assert_ok(anvil_net_close(net));
+    return warning;
+}
+
+Test(rail, an_rdma_nic_that_carries_tcp_unasked_gets_a_warning)
+{
+    const struct anvil_net_platform no_verbs = {sizeof no_verbs, .accept_provider = is_not_verbs};
+    const struct anvil_options options = {sizeof options, .log = keep_warning, .host_only = true};
+
+    if (!getenv("TEST_RAILS"))
+        cr_skip_test("needs the RDMA NICs of ./in-guest, where net-verbs runs it");
+    assert_ok(anvil_open(&options, &context));
+    cr_assert_not_null(strstr(warning_on_opening(NULL, &no_verbs), "_r0, so it carries TCP"), "%s",
+                       warning);
+    cr_assert_str_empty(warning_on_opening("tcp", NULL));
+    cr_assert_str_empty(warning_on_opening(NULL, NULL));
 }
 
 /* Soft-RoCE makes no new connection on a link that has been down, so there it drops packets. */
