@@ -27,6 +27,8 @@ const struct column meeting_columns[] = {
     {"gbit_per_s", "Gbit/s", .decimals = 2},
     {"copies_per_s", "copies/s", .decimals = 0},
     {"p50_us", "p50 us", .decimals = 1},
+    {"cpu_percent", "CPU %", .decimals = 2},
+    {"peer_cpu_percent", "peer CPU %", .decimals = 2},
     COLUMN_VERIFIED,
     {0},
 };

@@ -15,6 +15,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 #include <unistd.h>
 
 #define PEER_TIMEOUT_NS UINT64_C(10000000000)
@@ -25,9 +26,11 @@ enum test {
     TEST_GET,
     TEST_LATENCY,
     TEST_LIST,
+    TEST_IDLE,
+    TEST_PARKED,
 };
 
-static const char *const test_names[] = {"put", "get", "latency", "list", NULL};
+static const char *const test_names[] = {"put", "get", "latency", "list", "idle", "parked", NULL};
 
 enum {
     OPTION_TESTS = 0x400,
@@ -35,6 +38,7 @@ enum {
     LIST_RANGES = 4096,
     LIST_BYTES = LIST_RANGES * WORD,
     ON_HOST = -1,
+    ORDER_POLL_MS = 20,
 };
 
 struct net_options {
@@ -49,11 +53,12 @@ struct mailbox {
         enum {
             ORDER_FILL,
             ORDER_VERIFY,
+            ORDER_REST,
             ORDER_QUIT
         } kind;
         uint64_t bytes, seed;
     } order;
-    uint64_t verified;
+    uint64_t answer; /* whether the data was right, or the engine's load in a rest */
 };
 
 struct card {
@@ -133,6 +138,25 @@ static void close_side(struct side *side)
         must_hip(hipFree(side->memory));
 }
 
+static double cpu_ns(clockid_t clock)
+{
+    struct timespec time;
+
+    clock_gettime(clock, &time);
+    return (double)time.tv_sec * 1e9 + (double)time.tv_nsec;
+}
+
+/* Sleeps for a test's time. Returns the millionths of a core that the other threads used. */
+static uint64_t rest(const struct side *side)
+{
+    const uint64_t start_ns = wall_ns();
+    double used_ns = cpu_ns(CLOCK_THREAD_CPUTIME_ID) - cpu_ns(CLOCK_PROCESS_CPUTIME_ID);
+
+    sleep(side->seconds);
+    used_ns += cpu_ns(CLOCK_PROCESS_CPUTIME_ID) - cpu_ns(CLOCK_THREAD_CPUTIME_ID);
+    return used_ns > 0 ? (uint64_t)(used_ns * 1e6 / (double)(wall_ns() - start_ns)) : 0;
+}
+
 /* ---- The listener ---- */
 
 static int obey(struct side *side, int socket)
@@ -144,7 +168,7 @@ static int obey(struct side *side, int socket)
         const uint64_t end_ns = wall_ns() + side->seconds * UINT64_C(1000000000) + BENCH_TIMEOUT_NS;
 
         for (bool over = false; __atomic_load_n(&mailbox->orders, __ATOMIC_ACQUIRE) == done;
-             over = meeting_is_over(socket, 20) || wall_ns() > end_ns)
+             over = meeting_is_over(socket, ORDER_POLL_MS) || wall_ns() > end_ns)
             if (over)
                 die("the connecting side has gone");
 
@@ -153,10 +177,12 @@ static int obey(struct side *side, int socket)
             return status;
         if (order.bytes > side->bytes && order.bytes > LIST_BYTES)
             die("the connecting side has asked for too much");
-        if (order.kind == ORDER_FILL)
+        if (order.kind == ORDER_REST)
+            mailbox->answer = rest(side);
+        else if (order.kind == ORDER_FILL)
             for (unsigned half = 0; half < 2; half++)
                 fill(side, side->memory + half * order.bytes, order.bytes, order.seed + half);
-        else if (!(mailbox->verified = verify(side, side->memory, order.bytes, order.seed)))
+        else if (!(mailbox->answer = verify(side, side->memory, order.bytes, order.seed)))
             status = EXIT_BAD_DATA;
         __atomic_store_n(&mailbox->done, ++done, __ATOMIC_RELEASE);
     }
@@ -169,31 +195,43 @@ static void finish(struct side *side, anvil_ticket_t ticket)
     must(anvil_wait(side->channel, ticket, UINT64_MAX)); /* a silent peer fails the channel */
 }
 
-static uint64_t fetch(struct side *side, const uint64_t *word)
+static void send_order(struct side *side, struct order order)
 {
-    anvil_ticket_t ticket;
-    uint64_t value;
-
-    must(anvil_copy(side->channel, &value, word, sizeof value, &ticket));
-    finish(side, ticket);
-    return value;
-}
-
-static bool give_order(struct side *side, struct order order)
-{
-    const uint64_t end_ns = wall_ns() + BENCH_TIMEOUT_NS;
     struct mailbox *theirs = side->their_mailbox;
     anvil_ticket_t ticket;
 
     must(anvil_copy_signal(side->channel, &theirs->order, &order, sizeof order, &theirs->orders, 1,
                            &ticket));
     finish(side, ticket);
-    if (order.kind == ORDER_QUIT)
-        return true;
-    for (side->orders++; fetch(side, &theirs->done) != side->orders; usleep(5000))
-        if (wall_ns() > end_ns)
-            die("the listener does not answer");
-    return fetch(side, &theirs->verified);
+    side->orders++;
+}
+
+/* Later work on the channel waits until the listener has done its orders. */
+static void park(struct side *side)
+{
+    struct anvil_batch *batch;
+
+    must(anvil_batch_create(side->channel, &batch));
+    anvil_batch_wait(batch, &side->their_mailbox->done, side->orders);
+    must(anvil_batch_submit(batch, NULL));
+    anvil_batch_destroy(batch);
+}
+
+static uint64_t await_answer(struct side *side)
+{
+    anvil_ticket_t ticket;
+    uint64_t answer;
+
+    park(side);
+    must(anvil_copy(side->channel, &answer, &side->their_mailbox->answer, sizeof answer, &ticket));
+    must(anvil_wait(side->channel, ticket, BENCH_TIMEOUT_NS));
+    return answer;
+}
+
+static uint64_t give_order(struct side *side, struct order order)
+{
+    send_order(side, order);
+    return await_answer(side);
 }
 
 static anvil_ticket_t submit_round(struct side *side, enum test test, size_t bytes, unsigned half,
@@ -239,7 +277,7 @@ static void make_lists(const struct side *side, struct anvil_range lists[2][LIST
     free(shuffled);
 }
 
-static void run_test(struct side *side, enum test test, struct report *report)
+static void time_copies(struct side *side, enum test test, struct report *report)
 {
     static struct anvil_range lists[2][LIST_RANGES];
     static double samples[MAX_SAMPLES];
@@ -283,6 +321,18 @@ static void run_test(struct side *side, enum test test, struct report *report)
             json_real(percentile(samples, rounds < MAX_SAMPLES ? rounds : MAX_SAMPLES, 50) / 1000));
 }
 
+static void weigh_engines(struct side *side, enum test test, struct report *report)
+{
+    send_order(side, (struct order){.kind = ORDER_REST});
+    if (test == TEST_PARKED)
+        park(side);
+
+    const uint64_t ours = rest(side);
+    usleep(2 * ORDER_POLL_MS * 1000); /* the listener began later */
+    report_row(report, "{ss sf sf}", "test", test_names[test], "cpu_percent", (double)ours / 1e4,
+               "peer_cpu_percent", (double)await_answer(side) / 1e4);
+}
+
 static void report_lanes(const struct side *side, struct report *report)
 {
     struct anvil_net_lane_info lane = {.size = sizeof lane};
@@ -312,10 +362,14 @@ static int measure(struct side *side, const struct card *theirs, unsigned tests,
         die("both GPUs are in one node, and need no rail: see 'anvil-bench pairs'");
     must(anvil_import(side->context, side->gpu, &theirs->memory, (void **)&side->their_memory));
     must(anvil_import(side->context, side->gpu, &theirs->mailbox, (void **)&side->their_mailbox));
-    FOR_EACH_BIT(test, tests)
-        run_test(side, test, &report);
+    FOR_EACH_BIT(test, tests) {
+        if (test == TEST_IDLE || test == TEST_PARKED)
+            weigh_engines(side, test, &report);
+        else
+            time_copies(side, test, &report);
+    }
     report_lanes(side, &report);
-    give_order(side, (struct order){.kind = ORDER_QUIT});
+    send_order(side, (struct order){.kind = ORDER_QUIT});
     return report_end(&report);
 }
 
@@ -335,19 +389,21 @@ static error_t parse_option(int key, char *text, struct argp_state *state)
 int net_main(int argc, char **argv)
 {
     static const struct argp_option own_options[] = {
-        {"tests", OPTION_TESTS, "LIST", 0, "Of put (the default), get, latency and list; or all",
-         0},
+        {"tests", OPTION_TESTS, "LIST", 0,
+         "Of put (the default), get, latency, list, idle and parked; or all", 0},
         {0},
     };
     static const struct argp_child children[] = {{.argp = &meeting_argp}, {0}};
     static const struct argp argp = {
         .options = own_options,
         .parser = parse_option,
-        .doc = "Time copies to another node, by the wall clock. Run it with --listen there and "
-               "with --connect here.\v"
-               "Each side uses host memory and needs no GPU, unless its --gpus names one. The "
-               "connecting side chooses the tests, the size and the time, and prints the results. "
-               "Latency and list copy 8 bytes at a time.",
+        .doc =
+            "Time copies to another node, by the wall clock. Run it with --listen there and "
+            "with --connect here.\v"
+            "Each side uses host memory and needs no GPU, unless its --gpus names one. The "
+            "connecting side chooses the tests, the size and the time, and prints the results. "
+            "Latency and list copy 8 bytes at a time. Idle and parked give the share of a core "
+            "that each rail engine uses with no work, and with a wait on the listener's counter.",
         .children = children,
     };
     struct net_options options = {.tests = 1 << TEST_PUT};

@@ -7,6 +7,7 @@ $ON_PEER "$bench" net --listen 10.7.0.2:7000 &
 report=$("$bench" net --connect 10.7.0.2:7000 --tests all --size 1025K --seconds 0 --json)
 wait $!
 [ "$(echo "$report" | grep -c '"verified": true')" = 4 ]
+[ "$(echo "$report" | grep -c '"peer_cpu_percent": [0-9]')" = 2 ]
 [ "$(echo "$report" | grep -c '"nic": "r[01]"')" = 2 ]
 
 # A signal still ends a run, and the other side then ends too.
