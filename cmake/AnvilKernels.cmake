@@ -23,15 +23,31 @@ function(anvil_compile_kernels output source)
     COMMAND_EXPAND_LISTS VERBATIM)
 endfunction()
 
-# anvil_add_kernels(TARGET SOURCE): builds SOURCE into the program twice. For the GPUs it is the
-# array `kernel_code`, for hipModuleLoadData; for the host it stands in for that under anvil-sim.
+# anvil_add_kernels(TARGET SOURCE): builds SOURCE into the program twice. For the GPUs it is what
+# kernel_code() gives, for hipModuleLoadData; for the host it stands in for that under anvil-sim.
 function(anvil_add_kernels target source)
   set(code ${CMAKE_CURRENT_BINARY_DIR}/${target}-kernels)
   list(JOIN ANVIL_KERNEL_TARGETS "," targets)
   anvil_compile_kernels(${code}.bundle ${source} --offload-arch=${targets})
   file(CONFIGURE OUTPUT ${code}.c @ONLY CONTENT [[
-__asm__(".pushsection .rodata\n.balign 4096\n.global kernel_code\nkernel_code:\n"
-        ".incbin \"@code@.bundle\"\n.popsection");
+#include <stdlib.h>
+#include <string.h>
+
+extern const char bundle[], bundle_end[];
+const void *kernel_code(void);
+
+__asm__(".pushsection .rodata\nbundle: .incbin \"@code@.bundle\"\nbundle_end:\n.popsection");
+
+/* A copy: HIP reopens the file that holds the code, and cuts its path at the first space. */
+const void *kernel_code(void)
+{
+    static void *copy;
+    const size_t bytes = (size_t)(bundle_end - bundle);
+
+    if (!copy && (copy = malloc(bytes)))
+        memcpy(copy, bundle, bytes);
+    return copy;
+}
 ]])
   set_source_files_properties(${code}.c PROPERTIES OBJECT_DEPENDS ${code}.bundle)
   set_source_files_properties(${source} PROPERTIES LANGUAGE C)

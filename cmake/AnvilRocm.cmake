@@ -20,10 +20,11 @@ if(NOT has_queue_by_engine)
 endif()
 
 # A prefix that brings its own libstdc++ needs it loaded ahead of the system's older one.
+# CMake and pkg-config take the flag as it stands, so it quotes its own paths.
 set(ANVIL_ROCM_LIBSTDCXX "")
 if(EXISTS ${ANVIL_ROCM}/lib/libstdc++.so.6)
-  set(ANVIL_ROCM_LIBSTDCXX "-Wl,-rpath,${ANVIL_ROCM}/lib,--push-state,--no-as-needed,\
-${ANVIL_ROCM}/lib/libstdc++.so.6,--pop-state")
+  set(ANVIL_ROCM_LIBSTDCXX "-Wl,-rpath,\"${ANVIL_ROCM}/lib\",--push-state,--no-as-needed,\
+\"${ANVIL_ROCM}/lib/libstdc++.so.6\",--pop-state")
 endif()
 add_library(rocm::libstdcxx INTERFACE IMPORTED GLOBAL)
 target_link_libraries(rocm::libstdcxx INTERFACE ${ANVIL_ROCM_LIBSTDCXX})

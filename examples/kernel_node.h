@@ -6,7 +6,7 @@
 
 #include <anvil/device.h>
 
-extern const unsigned char kernel_code[]; /* the build embeds the example's kernel here */
+const void *kernel_code(void); /* the build embeds the example's kernel, and this gives it */
 
 struct node {
     struct anvil_context *context;
@@ -44,7 +44,7 @@ static inline void node_open(struct node *node, const char *argument)
             CHECK(anvil_device_channel_of(channel, &node->channels[from][to]));
         }
         CHECK_HIP(hipSetDevice(from));
-        CHECK_HIP(hipModuleLoadData(&node->modules[from], kernel_code));
+        CHECK_HIP(hipModuleLoadData(&node->modules[from], kernel_code()));
     }
 }
 

@@ -221,7 +221,8 @@ test_check() {
 
 run_on_short_copies() {
     (
-        export LD_PRELOAD="${LD_PRELOAD:-} $short_copies"
+        ln -sf "$short_copies" short.so # LD_PRELOAD splits at spaces
+        export LD_PRELOAD="${LD_PRELOAD:-} ./short.so"
         run 1 "$@"
     )
     says err 'bad data: byte'

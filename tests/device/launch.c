@@ -4,7 +4,7 @@
 
 #include <hip/hip_runtime_api.h>
 
-extern const unsigned char kernel_code[];
+const void *kernel_code(void);
 
 TestSuite(launch, .fini = close_node, .timeout = 240);
 
@@ -23,7 +23,7 @@ static hipModule_t launch(const char *name, unsigned blocks, unsigned threads, s
     hipModule_t module;
     hipFunction_t kernel;
 
-    cr_assert_eq(hipModuleLoadData(&module, kernel_code), hipSuccess);
+    cr_assert_eq(hipModuleLoadData(&module, kernel_code()), hipSuccess);
     cr_assert_eq(hipModuleGetFunction(&kernel, module, name), hipSuccess);
     cr_assert_eq(hipModuleLaunchKernel(kernel, blocks, 1, 1, threads, 1, 1, 0, NULL,
                                        (void *[]){&stress}, NULL),

@@ -320,7 +320,7 @@ Test(rocm, strict_caches_want_an_acquire_even_for_memory_that_no_kernel_has_touc
 
 static hipFunction_t compile_kernel(void)
 {
-    static char code[256 * KIB];
+    static char *code; /* not in our own file, whose path HIP would cut at a space */
     const char *options[] = {"--offload-arch=gfx942"};
     hiprtcProgram program;
     hipModule_t module;
@@ -331,7 +331,7 @@ static hipFunction_t compile_kernel(void)
                            "mark.hip", 0, NULL, NULL));
     OK(hiprtcCompileProgram(program, 1, options));
     OK(hiprtcGetCodeSize(program, &bytes));
-    cr_assert_leq(bytes, sizeof code);
+    cr_assert_not_null(code = malloc(bytes));
     OK(hiprtcGetCode(program, code));
     OK(hiprtcDestroyProgram(&program));
     OK(hipModuleLoadData(&module, code));
