@@ -5,6 +5,9 @@ foreach(property COMPILE_OPTIONS LINK_OPTIONS)
   set_directory_properties(PROPERTIES ${property} "${options}")
 endforeach()
 
+# It defines both open and open64, and these would have libc's headers rename the one to the other.
+add_compile_options(-U_FILE_OFFSET_BITS -U_TIME_BITS)
+
 # The built-in machines, as strings.
 file(GLOB descriptions CONFIGURE_DEPENDS machines/*.machine)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${descriptions})

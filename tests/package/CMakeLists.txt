@@ -3,7 +3,7 @@ if(ANVIL_SANITIZE)
   return()
 endif()
 
-foreach(way headers symbols archive deb fetch-content)
+foreach(way headers symbols archive deb own-flags fetch-content)
   anvil_add_command_test(package.${way} NO_GPU SLOW
                          COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/adopt ${way} ${folders})
 endforeach()
