@@ -55,9 +55,3 @@ const void *kernel_code(void)
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/examples)
   target_link_libraries(${target} PRIVATE anvil_lockstep)
 endfunction()
-
-# anvil_add_skipped_test(NAME WHAT): for a test that lacks its tool.
-function(anvil_add_skipped_test name what)
-  add_test(NAME ${name} COMMAND sh -c "echo 'skipped: needs ${what}'; exit 77")
-  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77)
-endfunction()

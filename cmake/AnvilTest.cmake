@@ -1,5 +1,11 @@
 # Registers tests so that each runs on the real GPUs where there are some, else under anvil-sim.
 
+# anvil_add_skipped_test(NAME WHAT): for a test that lacks its tool.
+function(anvil_add_skipped_test name what)
+  add_test(NAME ${name} COMMAND sh -c "echo 'skipped: needs ${what}'; exit 77")
+  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77)
+endfunction()
+
 # anvil_add_command_test(NAME [NO_GPU] [ADVERSARIAL] [SLOW] COMMAND ...)
 #   NO_GPU       needs neither a GPU nor the simulator
 #   ADVERSARIAL  also runs as NAME.adversarial, on a simulated node that does all hardware may do
@@ -15,6 +21,8 @@ function(anvil_add_command_test name)
   set(sim ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/anvil-sim)
   if(arg_NO_GPU)
     add_test(NAME ${name} COMMAND ${arg_COMMAND})
+  elseif(NOT ANVIL_BUILD_SIM AND NOT EXISTS /dev/kfd)
+    anvil_add_skipped_test(${name} "an AMD GPU, or ANVIL_BUILD_SIM")
   else()
     add_test(NAME ${name} COMMAND ${PROJECT_SOURCE_DIR}/scripts/on-node ${sim} ${arg_COMMAND})
   endif()
