@@ -161,10 +161,23 @@ int meet(struct meeting_options *options)
     return fd;
 }
 
+/* On a socket with a timeout, even a stop of the process interrupts the call. */
+static bool receive(int socket, char *buffer, size_t bytes)
+{
+    for (size_t done = 0; done < bytes;) {
+        ssize_t count = TEMP_FAILURE_RETRY(recv(socket, buffer + done, bytes - done, 0));
+
+        if (count <= 0)
+            return false;
+        done += (size_t)count;
+    }
+    return true;
+}
+
 void meeting_swap(int socket, const void *ours, void *theirs, size_t bytes)
 {
     if (send(socket, ours, bytes, MSG_NOSIGNAL) != (ssize_t)bytes ||
-        recv(socket, theirs, bytes, MSG_WAITALL) != (ssize_t)bytes)
+        !receive(socket, theirs, bytes))
         die("the other side has gone, or is not this benchmark: see what it printed");
 }
 

@@ -14,7 +14,10 @@ wait $!
 $ON_PEER "$bench" net --listen 10.7.0.2:7000 &
 listener=$!
 "$bench" net --connect 10.7.0.2:7000 --size 64K --seconds 60 &
-until ss -Htn dst 10.7.1.2 | grep -q ESTAB; do sleep 0.05; done
+until ss -Htn dst 10.7.1.2 | grep -q ESTAB; do
+    kill -0 $!
+    sleep 0.05
+done
 kill -TERM $!
 wait $! || [ $? = 143 ]
 wait $listener && exit 1
