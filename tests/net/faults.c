@@ -101,6 +101,16 @@ static struct peer *join_wrapped(void)
         (struct setup){.platform = &wrapped, .rail_timeout_ns = 300 * MILLISECOND});
 }
 
+/* For counting posts: no stall of the peer makes this end give up a lane and post again. */
+static struct peer *join_patiently(void)
+{
+    struct peer *peer = spawn_peer();
+
+    join(peer, &(struct setup){.platform = &wrapped, .rail_timeout_ns = PATIENCE},
+         &(struct setup){0});
+    return peer;
+}
+
 /* ---- Try again ---- */
 
 static atomic_int refusals;
@@ -126,7 +136,7 @@ static ssize_t refuse_send(struct message *message, size_t *bytes)
 
 Test(fault, refused_posts_are_retried_after_polling_and_delivered_once)
 {
-    struct peer *peer = join_wrapped();
+    struct peer *peer = join_patiently();
     unsigned char *source = new_pattern(1);
 
     on_write = refuse_write;
@@ -170,7 +180,7 @@ static ssize_t refuse_the_fifth(struct fi_rma_iov *target, uint64_t flags)
 
 Test(fault, a_batch_of_writes_has_one_completion_unless_it_is_interrupted)
 {
-    struct peer *peer = join_wrapped();
+    struct peer *peer = join_patiently();
 
     copy_blocks(peer, new_pattern(1));
     cr_assert_geq(writes, 16, "%u", writes);
@@ -421,14 +431,14 @@ static ssize_t spoil_token(struct message *message, size_t *bytes)
 
 Test(fault, a_caller_without_the_address_is_not_admitted)
 {
-    struct peer *peer = join_new_peer((struct setup){.platform = &wrapped,
-                                                     .timeout_ns = 1500 * MILLISECOND,
-                                                     .rail_timeout_ns = 300 * MILLISECOND});
-    struct anvil_channel *channel;
+    const struct setup hasty = {.platform = &wrapped,
+                                .timeout_ns = 1000 * MILLISECOND,
+                                .rail_timeout_ns = 300 * MILLISECOND};
+    struct peer *peer = spawn_peer();
 
+    open_ends(peer, &hasty, &hasty);
     on_send = spoil_token;
-    assert_error(anvil_net_connect(net, ANVIL_HOST, &peer->card.address, NULL, 1, &channel),
+    assert_error(anvil_net_connect(net, ANVIL_HOST, &peer->card.address, NULL, 1, &peer->channel),
                  ETIMEDOUT, "silent");
-    cr_assert_null(channel);
-    anvil_disconnect(peer->channel);
+    cr_assert_null(peer->channel);
 }

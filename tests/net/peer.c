@@ -199,7 +199,7 @@ void peer_call(struct peer *peer, int (*function)(void *argument), void *argumen
     end_call(peer, argument, bytes);
 }
 
-void join(struct peer *peer, const struct setup *ours, const struct setup *theirs)
+void open_ends(struct peer *peer, const struct setup *ours, const struct setup *theirs)
 {
     if ((peer->gpu = theirs->gpu) && !anvil_sim_present())
         cr_skip_test("needs the simulator for a second node, and this is real hardware");
@@ -207,6 +207,11 @@ void join(struct peer *peer, const struct setup *ours, const struct setup *their
     if (ours)
         assert_ok(open_end(ours));
     end_call(peer, &peer->card, sizeof peer->card);
+}
+
+void join(struct peer *peer, const struct setup *ours, const struct setup *theirs)
+{
+    open_ends(peer, ours, theirs);
     assert_ok(anvil_net_connect(net, own_gpu, &peer->card.address, NULL, 1, &peer->channel));
     assert_ok(anvil_import(context, own_gpu, &peer->card.memory, (void **)&peer->memory));
     assert_ok(anvil_import(context, own_gpu, &peer->card.counters, (void **)&peer->counters));

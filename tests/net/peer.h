@@ -48,7 +48,10 @@ extern struct anvil_net *net;
 
 struct peer *spawn_peer(void);
 
-/* Opens both nets side by side, and connects. With `ours` NULL, this process is open already. */
+/* Opens both nets side by side. With `ours` NULL, this process is open already. */
+void open_ends(struct peer *peer, const struct setup *ours, const struct setup *theirs);
+
+/* open_ends, and connects. */
 void join(struct peer *peer, const struct setup *ours, const struct setup *theirs);
 
 /* spawn_peer and join, with one setup for both. */

@@ -332,6 +332,10 @@ Test(rail, nor_does_one_of_a_failed_channel_over_those_of_the_next)
     finish(channel);
     flush_first_rail();
     cr_assert_eq(memcmp(peer->window->memory, newer, 8 * KiB), 0);
+
+    /* On a busy machine even these can outlast the timeout, which would fail the teardown. */
+    anvil_disconnect(channel);
+    anvil_disconnect(peer->channel);
 }
 
 Test(rail, an_export_is_taken_from_a_peer_that_cannot_answer)
