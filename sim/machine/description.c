@@ -245,6 +245,7 @@ bool machine_load(struct machine *machine, const char *source)
         return load_folder(machine, source);
     if (!read_text(source, text, sizeof text))
         return complain("cannot read %s: %s", source,
-                        errno == EILSEQ ? "it is not text; save it as UTF-8" : strerror(errno));
+                        errno == EILSEQ ? "it is not text; unpack it, or save it as UTF-8"
+                                        : strerror(errno));
     return machine_amend(machine, "like mi300x", source) && machine_amend(machine, text, source);
 }

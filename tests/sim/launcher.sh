@@ -72,7 +72,7 @@ expect 0 "num_sdma_xgmi_engines 6" --machine "$work/mine" -- cat $nodes/2/proper
 iconv -f UTF-8 -t UTF-16LE "$work/mine" >"$work/wide"
 expect 0 "num_sdma_xgmi_engines 6" --machine "$work/wide" -- cat $nodes/2/properties
 printf '# all is well\n\0gpus 2\n' >"$work/binary"
-expect 125 "not text" --machine "$work/binary" -- true
+expect 125 "not text; unpack it" --machine "$work/binary" -- true
 printf 'gpus 2\ngpus many\n' >"$work/bad"
 expect 125 "bad:2: gpus takes a number from 0 to 64" --machine "$work/bad" -- true
 expect 125 "no built-in machine" --machine mi9000 -- true
