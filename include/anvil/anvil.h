@@ -224,7 +224,10 @@ int anvil_counter_create(struct anvil_context *context, anvil_gpu_t where, size_
                          uint64_t **counters);
 int anvil_counter_destroy(struct anvil_context *context, uint64_t *counters);
 
-/* Waits on the host until *counter >= target. The data sent ahead of the signal has then landed. */
+/*
+ * Waits on the host until *counter >= target. The data sent ahead of the signal has then landed.
+ * -EFAULT: the counter is imported over rails.
+ */
 int anvil_counter_wait(struct anvil_context *context, const uint64_t *counter, uint64_t target,
                        uint64_t timeout_ns);
 

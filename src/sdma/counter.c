@@ -94,6 +94,11 @@ int anvil_counter_wait(struct anvil_context *context, const uint64_t *counter, u
         return rc;
     if (!counter || (uintptr_t)counter % sizeof *counter)
         return fail(EINVAL, "the counter %p is NULL or not 8-byte aligned", (const void *)counter);
+    if (remote_holds(context, counter))
+        return fail(EFAULT,
+                    "the counter %p is imported over rails, so the CPU cannot read it: have the "
+                    "peer signal a counter of yours, or use anvil_batch_wait",
+                    (const void *)counter);
     for (bool expired = false;;) {
         /* Acquire: pairs with the engine's add, which follows the data. */
         uint64_t value = __atomic_load_n(counter, __ATOMIC_ACQUIRE);

@@ -159,6 +159,8 @@ static int describe(struct anvil_context *context, char *memory, size_t bytes,
     const struct gpu *gpu;
     int device, rc;
 
+    if (remote_holds(context, memory))
+        return refuse_kind(memory, MEMORY_IMPORTED);
     if (context->topology && (rc = runtime_find_allocation(memory, ANVIL_HOST, &allocation)))
         return rc;
     if (allocation.kind == MEMORY_IMPORTED || allocation.kind == MEMORY_VIRTUAL ||

@@ -227,6 +227,13 @@ bool anvil_remote_find_import(struct anvil_context *context, const void *address
     return node;
 }
 
+bool remote_holds(struct anvil_context *context, const void *address)
+{
+    struct remote_import import;
+
+    return context->remote && anvil_remote_find_import(context, address, &import);
+}
+
 int anvil_remote_find_export(struct anvil_context *context, const struct export_name *name,
                              struct exported *exported)
 {

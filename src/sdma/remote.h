@@ -72,6 +72,10 @@ __attribute__((format(printf, 3, 4))) void anvil_remote_log(const struct anvil_c
 
 /* As deadline_pause, but the time goes to the net where one is open. */
 bool remote_pause(struct anvil_context *context, struct deadline *deadline);
+
+/* Whether the address stands for another node's memory. It takes no lock where no net is open. */
+bool remote_holds(struct anvil_context *context, const void *address);
+
 int remote_withdraw(struct anvil_context *context, const struct exported *exported);
 int remote_import(struct anvil_context *context, const struct handle_body *body,
                   struct holding *holding);

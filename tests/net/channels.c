@@ -149,6 +149,10 @@ Test(channel, an_import_cannot_be_touched)
 
     cr_assert_eq(pipe(ends), 0);
     cr_assert(write(ends[1], peer->memory, 1) < 0 && errno == EFAULT);
+    assert_error(anvil_counter_wait(context, (const uint64_t *)peer->memory, 1, 0), EFAULT,
+                 "over rails");
+    assert_error(anvil_export(context, peer->memory, 1, &(struct anvil_handle){0}), ENOTSUP,
+                 "an import");
 }
 
 Test(channel, a_withdrawn_export_takes_no_more_writes)
