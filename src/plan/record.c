@@ -232,6 +232,11 @@ static int finish_lane(struct anvil_plan *plan, struct lane *lane)
         plan->packets++;
 
     int rc = script_signal(script, (uint64_t *)plan_counter(plan, 0), 1);
+    if (rc == -ENOTSUP)
+        return fail(ENOTSUP,
+                    "plans and streams need PCIe atomics to the host, which %s lacks: enable them "
+                    "in the firmware or hypervisor, or use anvil_copy and tickets",
+                    lane->channel->name);
     if (!rc && channel_room_needed(script) > lane->channel->queue.ring_bytes / 2)
         return fail(E2BIG,
                     "%zu bytes of packets are more than half the ring of %s: connect with "

@@ -3,6 +3,8 @@
 #include "sdma/decode.h"
 #include "sdma/holding.h"
 
+#include <string.h>
+
 enum lane_state {
     LANE_DONE,
     LANE_WAITING, /* for a credit, flag or stream that has not come */
@@ -45,6 +47,28 @@ static const char *pci_of(const struct gpu *gpu)
     return gpu ? gpu->pci : "elsewhere";
 }
 
+/* Adds them to the last error, for as long as it has room. */
+static void name_lanes_like(const struct anvil_plan *plan, const struct lane *named,
+                            enum lane_state state)
+{
+    const size_t room = sizeof ". In the same state: 10000:00:00.0 to 10000:00:00.0, and more";
+    const char *lead = ". In the same state:";
+
+    for (size_t i = 0; i < plan->lane_count; i++) {
+        const struct lane *lane = plan->lanes[i];
+
+        if (lane == named || state_of(plan, lane) != state)
+            continue;
+        if (strlen(anvil_last_error()) + room > ERROR_TEXT_BYTES) {
+            anvil_set_error("%s, and more", anvil_last_error());
+            return;
+        }
+        anvil_set_error("%s%s %s to %s", anvil_last_error(), lead, pci_of(lane->channel->local),
+                        pci_of(lane->channel->peer));
+        lead = ",";
+    }
+}
+
 int plan_timeout(const struct anvil_plan *plan, const char *awaited)
 {
     const struct lane *worst = NULL;
@@ -65,15 +89,7 @@ int plan_timeout(const struct anvil_plan *plan, const char *awaited)
     if (worst_state == LANE_WAITING)
         anvil_set_error("%s; check that every process launches its plans, in the same order",
                         anvil_last_error());
-    const char *lead = ". In the same state:";
-    for (size_t i = 0; worst_state != LANE_DONE && i < plan->lane_count; i++) {
-        const struct lane *lane = plan->lanes[i];
-
-        if (lane != worst && state_of(plan, lane) == worst_state) {
-            anvil_set_error("%s%s %s to %s", anvil_last_error(), lead, pci_of(lane->channel->local),
-                            pci_of(lane->channel->peer));
-            lead = ",";
-        }
-    }
+    if (worst_state != LANE_DONE)
+        name_lanes_like(plan, worst, worst_state);
     return rc;
 }

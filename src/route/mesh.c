@@ -71,7 +71,7 @@ static int allocate_memory(struct anvil_mesh *mesh, struct member *member)
         anvil_counter_create(mesh->context, member->gpu, bytes / sizeof(uint64_t), &member->memory);
 
     if (rc)
-        return fail(-rc, "no room for a mesh's %zu bytes of credits and staging: %s", bytes,
+        return fail(-rc, "could not allocate a mesh's %zu bytes of credits and staging: %s", bytes,
                     anvil_last_error());
     rc = anvil_export(mesh->context, member->memory, bytes, &member->handle);
     member->exported = !rc;

@@ -227,5 +227,5 @@ Test(plan_errors, needs_atomics_to_the_host)
     struct anvil_plan *plan = new_plan();
 
     anvil_plan_copy(plan, channel, dst, src, BYTES);
-    assert_error(anvil_plan_finish(plan), ENOTSUP, "atomics");
+    assert_error(anvil_plan_finish(plan), ENOTSUP, "need PCIe atomics to the host");
 }
