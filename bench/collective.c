@@ -295,6 +295,8 @@ static int collective_main(int argc, char **argv, enum routed_kind kind)
     double anvil_ns = measure_way(&report, job, ways, 0);
     for (unsigned i = 1; i < WAY_COUNT; i++)
         measure_way(&report, job, &ways[i], anvil_ns);
+    for (unsigned i = 0; i < count; i++)
+        close_rank(job, &job->ranks[i]);
 
     struct anvil_mesh *mesh = node_mesh(&job->node, NULL);
     measure_route(&report, job, mesh, ANVIL_STRATEGY_DIRECT);
@@ -311,8 +313,6 @@ static int collective_main(int argc, char **argv, enum routed_kind kind)
                     "simulator's clock charges nothing for a queue, and may show that as a loss.");
     note_host_cost(&report);
 
-    for (unsigned i = 0; i < count; i++)
-        close_rank(job, &job->ranks[i]);
     routed_close(&job->buffers);
     node_close(&job->node);
     free(job);
