@@ -166,6 +166,7 @@ Test(channel, a_withdrawn_export_takes_no_more_writes)
         assert_ok(anvil_copy(peer->channel, peer->memory, sources[i % 2], PEER_BYTES, NULL));
     peer_call(peer, withdraw_memory, NULL, 0);
     memcpy(peer->window->memory, after, PEER_BYTES);
+    anvil_copy(peer->channel, peer->memory, sources[0], 1, NULL); /* in case the others are over */
     assert_channel_fails(peer, "withdrawn");
     cr_assert_eq(memcmp(peer->window->memory, after, PEER_BYTES), 0);
 }

@@ -371,6 +371,9 @@ Test(rail, a_dead_or_stopped_peer_fails_its_channel_and_harms_no_other)
     }
     kill_peer(killed);
     kill(stopped->pid, SIGSTOP);
+    waitpid(stopped->pid, NULL, WUNTRACED);
+    anvil_signal(killed->channel, killed->counters, 1, NULL); /* in case the copies are over */
+    anvil_signal(stopped->channel, stopped->counters, 1, NULL);
 
     assert_ok(anvil_copy(third->channel, third->memory, source, PEER_BYTES, NULL));
     finish(third->channel);
