@@ -15,10 +15,9 @@
 
 #define SPIN_NS   (200 * NS_PER_US) /* at most, after the last thing that happened */
 #define NAP_NS    (200 * NS_PER_US)
-#define DRIVEN_NS (50 * NS_PER_US) /* since its last offer, within which a caller is still there   \
-                                    */
-#define LOOK_NS (20 * NS_PER_US)   /* between looks at the armed endpoints, while others are busy */
-#define ARM_NS  (2 * NS_PER_MS)    /* of disuse, after which an endpoint is no longer polled */
+#define DRIVEN_NS (50 * NS_PER_US) /* after its last offer, a caller is taken to have gone */
+#define LOOK_NS   (20 * NS_PER_US) /* between looks at armed endpoints, while others are busy */
+#define ARM_NS    (2 * NS_PER_MS)  /* of disuse, after which an endpoint is no longer polled */
 
 enum {
     ALERTED = 1,
