@@ -104,7 +104,6 @@ static void log_event(void *user, enum anvil_log_level level, const char *messag
         fprintf(stderr, "anvil-bench net: %s\n", message);
 }
 
-/* The memory has two halves, which take turns as the source, so that a lost copy shows. */
 static void open_side(struct side *side, const struct meeting_options *options, struct card *card)
 {
     const struct anvil_options context = {.size = sizeof context,
@@ -113,18 +112,25 @@ static void open_side(struct side *side, const struct meeting_options *options, 
                                           .host_only = side->device == ON_HOST};
     const struct anvil_net_options net = {
         .size = sizeof net, .rails = options->rails, .provider = options->provider};
-    const size_t bytes = 2 * (side->bytes > LIST_BYTES ? side->bytes : LIST_BYTES);
 
     must(anvil_open(&context, &side->context));
+    if (side->device != ON_HOST)
+        must(anvil_gpu_from_hip(side->context, side->device, &side->gpu));
+    must(anvil_net_open(side->context, &net, &side->net));
+    must(anvil_net_address(side->net, side->gpu, &card->address));
+}
+
+/* The memory has two halves, which take turns as the source, so that a lost copy shows. */
+static void share_memory(struct side *side, struct card *card)
+{
+    const size_t bytes = 2 * (side->bytes > LIST_BYTES ? side->bytes : LIST_BYTES);
+
     if (side->device == ON_HOST) {
         side->memory = must_alloc(1, bytes);
     } else {
-        must(anvil_gpu_from_hip(side->context, side->device, &side->gpu));
         must_hip(hipSetDevice(side->device));
         must_hip(hipMalloc((void **)&side->memory, bytes));
     }
-    must(anvil_net_open(side->context, &net, &side->net));
-    must(anvil_net_address(side->net, side->gpu, &card->address));
     must(anvil_export(side->context, side->memory, bytes, &card->memory));
     must(anvil_export(side->context, &side->mailbox, sizeof side->mailbox, &card->mailbox));
 }
@@ -412,6 +418,9 @@ int net_main(int argc, char **argv)
 
     parse_command(&argp, argc, argv, &options, &common);
 
+    struct side side = {.device = common.device_count ? common.devices[0] : ON_HOST};
+    open_side(&side, &options.meeting, &ours); /* so that a wrong rail is refused before any wait */
+
     const bool listens = options.meeting.listens;
     const int socket = meet(&options.meeting);
     const uint64_t our_terms[] = {GREETING, options.meeting.bytes, options.meeting.seconds};
@@ -422,10 +431,9 @@ int net_main(int argc, char **argv)
         die("the other side is not anvil-bench net");
 
     const uint64_t *terms = listens ? their_terms : our_terms;
-    struct side side = {.device = common.device_count ? common.devices[0] : ON_HOST,
-                        .bytes = terms[1],
-                        .seconds = (unsigned)terms[2]};
-    open_side(&side, &options.meeting, &ours);
+    side.bytes = terms[1];
+    side.seconds = (unsigned)terms[2];
+    share_memory(&side, &ours);
     meeting_swap(socket, &ours, &theirs, sizeof ours);
 
     int status =

@@ -25,3 +25,4 @@ wait $listener && exit 1
 
 ldd "$bench" | grep libfabric && exit 1
 "$bench" net --connect nowhere 2>&1 | grep 'HOST:PORT'
+"$bench" net --listen 10.7.0.1:7000 --rails nosuch 2>&1 | grep nosuch
