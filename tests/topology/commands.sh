@@ -86,6 +86,12 @@ test_unpacked() {
     answers_like "$capture/kfd" "$work/sysfs.tar.gz"
 }
 
+# make_sparse SIZE FILE. It ends in data, as libarchive 3.6 leaves out a hole at the end.
+make_sparse() {
+    truncate -s "$1" "$2"
+    echo >>"$2"
+}
+
 test_archives() {
     cp -R "$fixtures/capture-1" "$work/né"
     cp "$fixtures/rccl.xml" "$work"
@@ -121,10 +127,10 @@ test_archives() {
     refused 'absent.tgz: No such file' "$topo" absent.tgz
 
     mkdir large
-    for i in 1 2 3 4 5 6 7 8 9; do truncate -s 30M "large/$i"; done
+    for i in 1 2 3 4 5 6 7 8 9; do make_sparse 30M "large/$i"; done
     tar -Scf large.tar large
     refused 'limit of 256 MiB' "$topo" large.tar
-    truncate -s 1T large/1
+    make_sparse 1T large/1
     tar -Scf large.tar large/1
     refused 'large/1: larger than the limit of 32 MiB' "$topo" large.tar
 }
