@@ -1,0 +1,54 @@
+/* What Criterion's runner needs under the sanitizers. */
+#include <glob.h>
+#include <pthread.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#ifdef __SANITIZE_THREAD__
+/*
+ * Criterion maps its shared arena at an address drawn from rand_r, and nearly always picks one
+ * that ThreadSanitizer forbids. These values steer it into the application's range.
+ */
+int rand_r(unsigned *seed)
+{
+    return (int)(0x350000 + (++*seed & 0xfff));
+}
+#endif
+
+#ifdef __SANITIZE_ADDRESS__
+static size_t count_awake_threads(void)
+{
+    glob_t threads = {0};
+    size_t count = 0;
+
+    glob("/proc/self/task/*/stat", 0, NULL, &threads);
+    for (size_t i = 0; i < threads.gl_pathc; i++) {
+        FILE *file = fopen(threads.gl_pathv[i], "re");
+        char state;
+
+        if (!file)
+            continue; /* it has ended */
+        count += fscanf(file, "%*s (%*[^)]) %c", &state) == 1 && state != 'S';
+        fclose(file);
+    }
+    globfree(&threads);
+    return count;
+}
+
+static void await_sleeping_threads(void)
+{
+    while (count_awake_threads() > 1)
+        sched_yield();
+}
+
+/*
+ * gcc 12's ASan does not lock its allocator across a fork, and Criterion allocates in the child.
+ * That hangs if one of the runner's threads, which are mostly asleep, was allocating just then.
+ */
+__attribute__((constructor)) static void fork_only_in_a_lull(void)
+{
+    if (!getenv("BXFI_MAP")) /* which marks a test's own process */
+        pthread_atfork(await_sleeping_threads, NULL, NULL);
+}
+#endif
