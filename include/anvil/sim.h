@@ -72,7 +72,7 @@ struct anvil_sim_counters {
     uint64_t dropped_doorbells; /* rung by kernels on odd engines */
     uint64_t aql_packets;
     uint64_t kernels;
-    uint64_t ioctls;
+    uint64_t ioctls;      /* but waits for events, which ROCr's own thread makes at any time */
     uint64_t live_queues; /* SDMA queues, ROCr's included */
     uint64_t live_buffers;
     uint64_t live_bytes;

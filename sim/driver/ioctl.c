@@ -178,7 +178,7 @@ int driver_ioctl(int opener, uint32_t code, void *argument)
 
     if (!process.member || opener != process.pid)
         return -EBADF;
-    node->ioctls++;
+    node->ioctls += _IOC_NR(code) != KFD_WAIT_EVENTS;
     if (_IOC_TYPE(code) != 'K' || !request->serve)
         return -EINVAL;
     if (!argument)
