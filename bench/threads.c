@@ -8,7 +8,6 @@
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 enum {
     COPY_BYTES = 64,
@@ -33,14 +32,6 @@ struct producer {
 struct round {
     double ns, cpu_ns; /* from the first thread's start to the last one's end; of all threads */
 };
-
-static uint64_t thread_cpu_ns(void)
-{
-    struct timespec now;
-
-    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
-    return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
-}
 
 static void *produce(void *state)
 {

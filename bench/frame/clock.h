@@ -9,6 +9,8 @@
 #define BENCH_TIMEOUT_NS (UINT64_C(60) * 1000 * 1000 * 1000)
 
 uint64_t wall_ns(void);
+uint64_t thread_cpu_ns(void);
+uint64_t process_cpu_ns(void);
 
 /* Keep simulated engines still, so what is submitted meanwhile must fit the rings. Idle on GPUs. */
 void hold_engines(void);

@@ -15,7 +15,6 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 #include <unistd.h>
 
 #define PEER_TIMEOUT_NS UINT64_C(10000000000)
@@ -144,22 +143,14 @@ static void close_side(struct side *side)
         must_hip(hipFree(side->memory));
 }
 
-static double cpu_ns(clockid_t clock)
-{
-    struct timespec time;
-
-    clock_gettime(clock, &time);
-    return (double)time.tv_sec * 1e9 + (double)time.tv_nsec;
-}
-
 /* Sleeps for a test's time. Returns the millionths of a core that the other threads used. */
 static uint64_t rest(const struct side *side)
 {
     const uint64_t start_ns = wall_ns();
-    double used_ns = cpu_ns(CLOCK_THREAD_CPUTIME_ID) - cpu_ns(CLOCK_PROCESS_CPUTIME_ID);
+    double used_ns = (double)thread_cpu_ns() - (double)process_cpu_ns();
 
     sleep(side->seconds);
-    used_ns += cpu_ns(CLOCK_PROCESS_CPUTIME_ID) - cpu_ns(CLOCK_THREAD_CPUTIME_ID);
+    used_ns += (double)process_cpu_ns() - (double)thread_cpu_ns();
     return used_ns > 0 ? (uint64_t)(used_ns * 1e6 / (double)(wall_ns() - start_ns)) : 0;
 }
 
